@@ -1,0 +1,21 @@
+"""Adapt an object detector to a new domain with unlabelled images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cgsa.api import adapt, evaluate, train
+    from cgsa.config import add_cgsa_config
+    from cgsa.predictor import load
+
+__version__ = "0.1.0"
+__all__ = ["adapt", "add_cgsa_config", "evaluate", "load", "train"]
+
+_HOMES = {"add_cgsa_config": "cgsa.config", "load": "cgsa.predictor"}
+
+
+def __getattr__(name: str) -> Any:
+    # Importing PyTorch takes seconds, which `cgsa --help` should not pay.
+    if name not in __all__:
+        raise AttributeError(f"module 'cgsa' has no attribute {name!r}")
+    return getattr(import_module(_HOMES.get(name, "cgsa.api")), name)

@@ -1,0 +1,188 @@
+"""Every setting that this project reads. The defaults are the papers' where they give one."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
+
+# A config is only usable with the models and data sets that it names.
+import cgsa.data
+import cgsa.modeling  # noqa: F401
+
+PathManager.set_logging(False)  # or iopath 0.1.9 prints a harmless traceback on the first file
+
+
+def add_cgsa_config(cfg: CfgNode) -> None:
+    _add_model(cfg)
+    _add_rtdetr(cfg.MODEL)
+    _add_hsa(cfg.MODEL)
+    _add_data(cfg)
+    _add_training(cfg)
+    _add_adaptation(cfg)
+    _add_testing(cfg.TEST)
+
+
+def _add_model(cfg: CfgNode) -> None:
+    cfg.FORMAT_VERSION = 1  # of this config and of the weights saved beside it
+    model = cfg.MODEL
+    model.META_ARCHITECTURE = "SlotAwareDetector"
+    model.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    model.PRECISION = "auto"  # auto, bf16, fp16 or fp32
+    model.DETECTOR = "rtdetr"  # rtdetr: ours; hub: a DETR-family model run by `transformers`
+    model.HUB_CONFIG = ""  # a hub model's own config and preprocessing; taken from WEIGHTS
+    model.CLASS_NAMES = []  # of the class head; empty: from the training labels, else from WEIGHTS
+    model.KEEP_CLASSES = []  # detect and learn only these; empty: all
+    model.PRETRAINED = True  # download the timm backbone and the ViT unless WEIGHTS holds them
+    model.BACKBONE.NAME = "build_resnet_vd_backbone"  # or build_timm_feature_backbone
+    model.BACKBONE.TIMM_NAME = "resnet18.a1_in1k"
+    model.BACKBONE.FREEZE_AT = 1  # 0: train all; 1: not the stem; 2: nor the first stage; ...
+    model.BACKBONE.FREEZE_NORM = True
+    model.RESNETS.DEPTH = 50  # of ResNet-vd: 18, 34, 50 or 101
+
+
+def _add_rtdetr(model: CfgNode) -> None:
+    node = model.RTDETR = CfgNode()
+    node.ENCODER_WIDTH = 256
+    node.ENCODER_HIDDEN = 1024  # of the encoder's MLP
+    node.FUSION_WIDTH = 256  # of the encoder's CSP blocks
+    node.WIDTH = 256  # of the queries
+    node.HIDDEN = 1024  # of the decoder's MLPs
+    node.HEADS = 8
+    node.LAYERS = 6
+    node.QUERIES = 300
+    node.POINTS = 4  # sampled per head and level
+    node.DISCRETE_SAMPLING = False  # v2's "dsp" variant: whole cells, no interpolation
+
+    node.DENOISING = CfgNode()
+    node.DENOISING.QUERIES = 100  # near copies of the targets; as many far ones come with them
+    node.DENOISING.LABEL_NOISE = 0.5
+    node.DENOISING.BOX_NOISE = 1.0
+
+    node.MATCHER = CfgNode()
+    node.MATCHER.CLASS_COST = 2.0
+    node.MATCHER.L1_COST = 5.0
+    node.MATCHER.GIOU_COST = 2.0
+    node.MATCHER.ALPHA = 0.25
+    node.MATCHER.GAMMA = 2.0  # CGSA's code has 1.5
+
+    node.LOSS = CfgNode()
+    node.LOSS.CLASS_LOSS = "varifocal"  # or focal, as Eq. 10 is printed
+    node.LOSS.CLASS_WEIGHT = 1.0
+    node.LOSS.L1_WEIGHT = 5.0
+    node.LOSS.GIOU_WEIGHT = 2.0
+    node.LOSS.VARIFOCAL_ALPHA = 0.75
+    node.LOSS.FOCAL_ALPHA = 0.25
+    node.LOSS.GAMMA = 2.0
+
+
+def _add_hsa(model: CfgNode) -> None:
+    node = model.HSA = CfgNode()
+    node.ENABLED = True
+    node.WEIGHTS = ""  # pretrained slots; used only where MODEL.WEIGHTS brings none
+    node.ENCODER = "timm/vit_base_patch16_224.dino"  # a timm or hub ViT, or "backbone"
+    node.ENCODER_DESCRIPTION = ""  # the ViT's architecture and preprocessing; filled in by a run
+    node.ENCODER_SIZE = 320  # side of the ViT's input
+    node.GRID = 16  # side of the grid that backbone features are pooled to
+    node.SLOTS = 5  # per parent
+    node.DEPTH = 2
+    node.WIDTH = 256
+    node.DECODER_WIDTH = 2048
+    node.ITERATIONS = 3
+    node.DROPOUT = 0.1
+    node.LOSS = "mse"  # or l1
+    node.LOSS_WEIGHT = 1.0
+    node.FINE_TOKEN_SHARE = 1.0  # under 1, an approximation: the finest level trains on a sample
+
+
+def _add_data(cfg: CfgNode) -> None:
+    # DATASETS.TRAIN and .TEST take registered names or paths. Adaptation reads no label of TRAIN.
+    cfg.DATASETS.SOURCE = ()  # labelled source data, for SSAL
+    cfg.DATALOADER.NUM_WORKERS = 4 if torch.cuda.is_available() else 0  # per process
+
+    node = cfg.INPUT
+    node.FORMAT = "RGB"
+    node.MIN_SIZE_TEST = 0  # turns off DefaultPredictor's resizing: the model has its own rule
+    node.SIZE = (640, 640)  # (height, width), or with KEEP_ASPECT (short side, longest long side)
+    node.KEEP_ASPECT = False
+    node.TRAIN_SCALES = [1.0]  # each batch is enlarged by one of these
+    node.FLIP = 0.5  # this and the next are probabilities
+
+    node.SOURCE = CfgNode()  # augmentation of labelled images
+    node.SOURCE.PHOTOMETRIC = 0.5
+    node.SOURCE.ZOOM_OUT = 0.5
+    node.SOURCE.MAX_ZOOM_OUT = 4.0
+    node.SOURCE.IOU_CROP = 0.8
+    node.SOURCE.MIN_CROP = 0.3  # smallest share of a side that a crop keeps
+    node.SOURCE.PLAIN_EPOCHS = 1.0  # the last epochs have nothing but the flip
+
+    node.STRONG = CfgNode()  # the student's view of unlabelled images
+    node.STRONG.JITTER = 0.8
+    node.STRONG.JITTER_STRENGTH = (0.4, 0.4, 0.4, 0.1)  # brightness, contrast, saturation, hue
+    node.STRONG.GREY = 0.2
+    node.STRONG.BLUR = 0.5
+    node.STRONG.BLUR_SIGMA = (0.1, 2.0)  # in pixels of the model's input
+
+
+def _add_training(cfg: CfgNode) -> None:
+    cfg.METHOD = "supervised"  # supervised, hsa_pretraining, cgsa or ssal
+    cfg.SEED = 0  # negative: drawn at the start, then saved
+
+    node = cfg.SOLVER
+    node.MAX_ITER = 0  # steps; 0: from MINUTES
+    node.MINUTES = 0.0  # wall time, measured into steps once; 0: from EPOCHS
+    node.EPOCHS = 72.0
+    node.IMS_PER_BATCH = 16  # of one step, over all processes and accumulated passes
+    node.ACCUMULATE = 1  # passes per step
+    node.OPTIMIZER = "adamw"  # or sgd, with SOLVER.MOMENTUM
+    node.BETAS = (0.9, 0.999)
+    node.BASE_LR = 1e-4
+    node.BACKBONE_LR_FACTOR = 0.1
+    node.HSA_LR_FACTOR = 0.1
+    node.BIAS_LR_FACTOR = 1.0
+    node.WEIGHT_DECAY = 1e-4
+    node.WEIGHT_DECAY_NORM = 0.0
+    node.WEIGHT_DECAY_BIAS = 1e-4
+    node.WARMUP_ITERS = 2000  # negative: a tenth of the run
+    node.FINAL_LR_FACTOR = 1.0  # under 1: the rate falls to this share along a cosine
+    node.CLIP_NORM = 0.1  # of all gradients together; 0: no clipping
+    node.SYNC_NORM = True  # batch statistics over all processes
+    node.MAX_SKIPPED_STEPS = 20  # non-finite steps in a row that end the run
+    node.CHECKPOINT_PERIOD = 1000
+    node.CHECKPOINTS_KEPT = 2  # besides the final one
+
+    node = cfg.EMA = CfgNode()  # the averaged model, which is the one that a run delivers
+    node.MOMENTUM = 0.9999  # negative: from HORIZON
+    node.HORIZON = 0.1  # the share of the run that the average spans
+    node.RAMP_STEPS = 2000  # the momentum rises as 1 - exp(-step / this); 0: constant
+
+
+def _add_adaptation(cfg: CfgNode) -> None:
+    node = cfg.ADAPT = CfgNode()
+    node.TEACHER = "ema"  # ema: the averaged model; periodic: a copy of the student each epoch
+    node.TEACHER_SCALE = 1.0  # the teacher's view is this much larger than the model's size
+    node.NORM_IMAGES = 0  # re-estimate live batch norms on this many target images first
+    node.NMS = 0.5  # class-wise, on pseudo-labels
+    node.MAX_EMPTY_STEPS = 100  # steps in a row without a pseudo-label that end the run
+
+    node.THRESHOLD = CfgNode()
+    node.THRESHOLD.SCHEDULE = "cosine"  # cosine, fixed (at HIGH), exponential or sigmoid
+    node.THRESHOLD.HIGH = 0.55
+    node.THRESHOLD.LOW = 0.40
+    node.THRESHOLD.BURN_IN_EPOCHS = 0.0  # spent at HIGH before the schedule starts
+    node.THRESHOLD.DECAY_PER_EPOCH = 0.25  # exponential
+    node.THRESHOLD.STEEPNESS = -10.0  # sigmoid; positive, as printed in the paper, it rises
+
+    node.CONTRAST = CfgNode()  # CGSC; needs HSA, and is off without it
+    node.CONTRAST.ENABLED = True
+    node.CONTRAST.WEIGHT = 0.05
+    node.CONTRAST.TEMPERATURE = 0.07
+    node.CONTRAST.MOMENTUM = 0.9  # of the prototypes
+    node.CONTRAST.SCORE_FLOOR = -1.0  # of queries that count; negative: the current threshold
+
+
+def _add_testing(node: CfgNode) -> None:
+    node.DETECTIONS_PER_IMAGE = 300
+    node.MIN_SCORE = 0.0  # lower detections are dropped; raise it for pictures, never for AP
+    node.PROTOCOL = "coco"  # coco, voc07 (11-point) or voc12 (all-point)
+    node.IMS_PER_BATCH = 4  # per process
+    node.AT_START = False  # also score the model that training starts from
+    node.STUDENT = False  # also score the student at the end

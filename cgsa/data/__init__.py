@@ -1,0 +1,1 @@
+"""Images, annotations and the views that training sees."""

@@ -1,0 +1,117 @@
+"""What a model is shown of an image. Colour draws from torch's generator, the rest from numpy's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+from torchvision.transforms import v2
+
+from cgsa.data.framing import Window
+from cgsa.data.images import from_rgb, read_image, to_rgb
+from cgsa.data.samples import Sample
+from cgsa.geometry import ResizeRule
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledView:
+    """Gives Detectron2's training dicts. Each augmentation is named by its probability."""
+
+    resize: ResizeRule
+    flip: float = 0.0
+    photometric: float = 0.0
+    zoom_out: float = 0.0
+    max_zoom_out: float = 4.0
+    iou_crop: float = 0.0
+    min_crop: float = 0.3
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "LabelledView":
+        node = cfg.INPUT.SOURCE
+        return cls(
+            resize=ResizeRule.from_config(cfg),
+            flip=cfg.INPUT.FLIP,
+            photometric=node.PHOTOMETRIC,
+            zoom_out=node.ZOOM_OUT,
+            max_zoom_out=node.MAX_ZOOM_OUT,
+            iou_crop=node.IOU_CROP,
+            min_crop=node.MIN_CROP,
+        )
+
+    def plain(self) -> "LabelledView":
+        return LabelledView(resize=self.resize, flip=self.flip)
+
+    def __call__(self, sample: Sample, random: np.random.Generator) -> dict[str, Any]:
+        image = read_image(sample.file)
+        window = Window.whole(image).maybe_flipped(self.flip, random)
+        if random.random() < self.zoom_out:
+            window = window.zoomed_out(self.max_zoom_out, random)
+        if random.random() < self.iou_crop:
+            window = window.cropped(sample.boxes, self.min_crop, random)
+        size = self.resize.output_size(window.height, window.width)
+        image = window.render(image, size)
+        if self.photometric:
+            image = v2.RandomPhotometricDistort(p=self.photometric)(image.contiguous())
+        boxes, shown = window.place(sample.boxes, size)
+        instances = Instances(
+            size,
+            gt_boxes=Boxes(torch.from_numpy(boxes[shown])),
+            gt_classes=torch.from_numpy(sample.classes[shown]),
+        )
+        return {"file_name": sample.file, "image": image, "instances": instances}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeakView:
+    resize: ResizeRule
+    flip: float = 0.0
+    scale: float = 1.0
+
+    def __call__(self, file: str, random: np.random.Generator) -> dict[str, Any]:
+        image = read_image(file)
+        window = Window.whole(image).maybe_flipped(self.flip, random)
+        size = self.resize.output_size(window.height, window.width, self.scale)
+        return {"file_name": file, "image": window.render(image, size)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeakAndStrongViews:
+    """The two share one geometry, so normalised boxes found in one hold in the other."""
+
+    weak: WeakView
+    jitter: float
+    jitter_strength: tuple[float, float, float, float]
+    grey: float
+    blur: float
+    blur_sigma: tuple[float, float]
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "WeakAndStrongViews":
+        node = cfg.INPUT.STRONG
+        scale = max(cfg.ADAPT.TEACHER_SCALE, 1.0)
+        return cls(
+            weak=WeakView(resize=ResizeRule.from_config(cfg), flip=cfg.INPUT.FLIP, scale=scale),
+            jitter=node.JITTER,
+            jitter_strength=node.JITTER_STRENGTH,
+            grey=node.GREY,
+            blur=node.BLUR,
+            blur_sigma=node.BLUR_SIGMA,
+        )
+
+    def __call__(self, file: str, random: np.random.Generator) -> dict[str, Any]:
+        entry = self.weak(file, random)
+        return entry | {"strong": self._distort(self.weak.resize(entry["image"]), random)}
+
+    def _distort(self, image: Tensor, random: np.random.Generator) -> Tensor:
+        if random.random() < self.jitter:
+            image = v2.ColorJitter(*self.jitter_strength)(image.contiguous())
+        if random.random() < self.grey:
+            image = v2.functional.rgb_to_grayscale(image, 3)
+        if random.random() < self.blur:
+            sigma = random.uniform(*self.blur_sigma)
+            image = from_rgb(cv2.GaussianBlur(to_rgb(image), (0, 0), sigma))
+        return image

@@ -1,0 +1,1 @@
+"""The one training path behind `train_net.py` and the `cgsa` command."""

@@ -1,0 +1,71 @@
+"""Settings that have the right type and still make no sense."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
+from detectron2.utils import comm
+
+from cgsa.errors import UserError, check_choice, first_line
+from cgsa.methods import METHODS
+from cgsa.precision import compute_dtype
+from cgsa.settings import flatten
+
+_POSITIVE = (
+    "SOLVER.IMS_PER_BATCH SOLVER.ACCUMULATE SOLVER.EPOCHS TEST.IMS_PER_BATCH "
+    "TEST.DETECTIONS_PER_IMAGE MODEL.HSA.SLOTS MODEL.HSA.DEPTH MODEL.HSA.GRID MODEL.HSA.WIDTH "
+    "MODEL.HSA.FINE_TOKEN_SHARE MODEL.RTDETR.QUERIES MODEL.RTDETR.LAYERS ADAPT.TEACHER_SCALE "
+    "ADAPT.CONTRAST.TEMPERATURE EMA.HORIZON"
+)
+_NOT_NEGATIVE = (
+    "SOLVER.MAX_ITER SOLVER.MINUTES SOLVER.BASE_LR SOLVER.CLIP_NORM SOLVER.CHECKPOINTS_KEPT "
+    "DATALOADER.NUM_WORKERS ADAPT.NORM_IMAGES ADAPT.THRESHOLD.HIGH ADAPT.THRESHOLD.LOW"
+)
+_AT_MOST_ONE = (
+    "EMA.MOMENTUM ADAPT.THRESHOLD.HIGH ADAPT.THRESHOLD.LOW ADAPT.CONTRAST.MOMENTUM ADAPT.NMS "
+    "MODEL.HSA.FINE_TOKEN_SHARE INPUT.FLIP"
+)
+
+
+def check_model_config(cfg: CfgNode) -> None:
+    values = dict(flatten(cfg))
+    for keys, holds, rule in [
+        (_POSITIVE, lambda value: value > 0, "over 0"),
+        (_NOT_NEGATIVE, lambda value: value >= 0, "at least 0"),
+        (_AT_MOST_ONE, lambda value: value <= 1, "at most 1"),
+    ]:
+        for key in keys.split():
+            if not holds(values[key]):
+                raise UserError(f"{key} is {values[key]}, and must be {rule}")
+    size = cfg.INPUT.SIZE
+    if len(size) != 2 or not all(type(side) is int and side >= 32 for side in size):
+        raise UserError(f"INPUT.SIZE is {size}, and must be two whole numbers of at least 32")
+    if cfg.INPUT.KEEP_ASPECT and cfg.MODEL.DETECTOR == "rtdetr" and _is_slot_aware(cfg):
+        raise UserError("RT-DETR has no padding mask: leave INPUT.KEEP_ASPECT False")
+    check_choice("INPUT.FORMAT", cfg.INPUT.FORMAT, ["RGB"])
+    for key, registry in [
+        ("MODEL.META_ARCHITECTURE", META_ARCH_REGISTRY),
+        ("MODEL.BACKBONE.NAME", BACKBONE_REGISTRY),
+    ]:
+        check_choice(key, values[key], [name for name, _ in registry])
+    try:
+        device = torch.empty(0, device=cfg.MODEL.DEVICE).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"MODEL.DEVICE {cfg.MODEL.DEVICE} is not usable: {first_line(error)}") from error
+    compute_dtype(cfg.MODEL.PRECISION, device)
+
+
+def check_training_config(cfg: CfgNode) -> None:
+    check_model_config(cfg)
+    check_choice("METHOD", cfg.METHOD, METHODS)
+    if not cfg.DATASETS.TRAIN:
+        raise UserError("DATASETS.TRAIN is empty: give a registered name or a path")
+    solver, ranks = cfg.SOLVER, comm.get_world_size()
+    if solver.IMS_PER_BATCH % (solver.ACCUMULATE * ranks):
+        raise UserError(
+            f"SOLVER.IMS_PER_BATCH {solver.IMS_PER_BATCH} does not divide among {ranks} "
+            f"processes and SOLVER.ACCUMULATE {solver.ACCUMULATE} passes"
+        )
+
+
+def _is_slot_aware(cfg: CfgNode) -> bool:
+    return cfg.MODEL.META_ARCHITECTURE == "SlotAwareDetector"

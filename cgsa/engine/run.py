@@ -1,0 +1,150 @@
+"""A whole run, from a config to a folder with a trained and scored model."""
+
+import logging
+import secrets
+import time
+from collections.abc import Sequence
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import HookBase
+from detectron2.utils import comm
+
+from cgsa.checkpoint.initialise import StartingWeights
+from cgsa.checkpoint.reading import read_model
+from cgsa.checkpoint.stored import StoredModel, read_torch_file
+from cgsa.console import log_to_console, log_to_file
+from cgsa.engine.budget import seconds_per_step
+from cgsa.engine.checks import check_training_config
+from cgsa.engine.folder import RunFolder
+from cgsa.engine.hooks import Every, SaveCheckpoints, ShowProgress, metrics_writer
+from cgsa.engine.inputs import kept_class_names, load_training_data
+from cgsa.engine.length import set_length, steps_for_epochs
+from cgsa.engine.sync_norm import synchronise_norms
+from cgsa.engine.testing import TestSets
+from cgsa.engine.trainer import Trainer
+from cgsa.evaluation.scoring import Scores
+from cgsa.memory import keep_freed_memory
+from cgsa.methods import METHODS
+from cgsa.modeling import DetectionModel
+
+logger = logging.getLogger(__name__)
+
+ENDLESS = 10**8  # steps of a rehearsal, which must stay in its first phase
+
+
+class Run:
+    """Constructing one does the reading and checking; `train` does the long work."""
+
+    trainer: Trainer
+
+    def __init__(
+        self, cfg: CfgNode, *, resume: bool = False, stored: StoredModel | None = None
+    ) -> None:
+        """`stored` is MODEL.WEIGHTS, where the caller has read that already."""
+        self.started = time.perf_counter()
+        log_to_console()
+        keep_freed_memory()
+        self.cfg = cfg = cfg.clone()
+        cfg.defrost()
+        check_training_config(cfg)
+        self.method_class = METHODS[cfg.METHOD]
+        self.folder = RunFolder(cfg.OUTPUT_DIR)
+        earlier = self.folder.earlier_config(resume)
+        self.checkpoint = self.folder.last_checkpoint()
+        if cfg.SEED < 0:
+            cfg.SEED = earlier.SEED if earlier else comm.all_gather(secrets.randbits(31))[0]
+        if self.checkpoint is not None:
+            stored = read_model(str(self.checkpoint))
+        self.weights = StartingWeights.from_config(cfg, stored)
+        self.data = load_training_data(cfg, self.weights)
+        self.tests = TestSets(cfg, kept_class_names(cfg))
+
+        solver = cfg.SOLVER
+        if solver.MAX_ITER or not solver.MINUTES:
+            set_length(cfg, solver.MAX_ITER or steps_for_epochs(cfg, self.data.epoch_size))
+        elif earlier is not None:
+            set_length(cfg, earlier.SOLVER.MAX_ITER)
+        if earlier is not None:
+            self.folder.check_same_run(cfg, earlier)
+
+    def train(
+        self,
+        hooks: Sequence[HookBase] = (),
+        *,
+        how_to_go_on: str = "run the same command with --resume to go on",
+        reserved_seconds: float = 0.0,
+    ) -> list[Scores]:
+        """`reserved_seconds` is the part of SOLVER.MINUTES that the caller needs afterwards."""
+        cfg = self.cfg
+        with self.folder.claimed(), log_to_file(self.folder.path):
+            if not cfg.SOLVER.MAX_ITER:
+                set_length(cfg, self._steps_in_budget(reserved_seconds))
+            self.trainer = trainer = self.build_trainer(cfg)
+            self.weights = StartingWeights()  # frees them
+            method, scores = trainer.method, []
+            if self.checkpoint is not None:
+                trainer.load_state_dict(read_torch_file(self.checkpoint))
+                logger.info("Resuming from %s", self.checkpoint)
+            else:
+                self.folder.start(cfg)
+                if cfg.TEST.AT_START:
+                    scores += self.tests.score(method.deployed, "source", "inference_start")
+            if trainer.start_iter < cfg.SOLVER.MAX_ITER:
+                self._register_hooks(hooks, how_to_go_on)
+                logger.info(
+                    "Training for %d steps of %d, on %d images",
+                    *(cfg.SOLVER.MAX_ITER, cfg.SOLVER.IMS_PER_BATCH, self.data.epoch_size),
+                )
+                trainer.train(trainer.start_iter, cfg.SOLVER.MAX_ITER)
+                trainer.batches = None  # ends the loader's workers
+            if cfg.TEST.STUDENT:
+                scores += self.tests.score(method.student, "student", "inference_student")
+            final = self.tests.score(method.deployed, method.role)
+            self.tests.append_to_metrics(final, cfg.SOLVER.MAX_ITER)
+            return scores + final
+
+    def build_model(self) -> DetectionModel:
+        """The model that training starts from, the same on every call and every rank."""
+        torch.manual_seed(self.cfg.SEED)
+        return self.weights.build(self.cfg, new_classes=self.method_class.reads_train_labels)
+
+    def build_trainer(self, cfg: CfgNode) -> Trainer:
+        model = self.build_model()
+        if cfg.SOLVER.SYNC_NORM and comm.get_world_size() > 1:
+            synchronise_norms(model)
+        torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+        return Trainer(cfg, self.method_class(cfg, model, self.data))  # type: ignore[misc, call-arg]
+
+    def _steps_in_budget(self, reserved_seconds: float) -> int:
+        budget = 60 * self.cfg.SOLVER.MINUTES
+        endless = self.cfg.clone()
+        set_length(endless, ENDLESS)
+        before = time.perf_counter()
+        rehearsal = self.build_trainer(endless)
+        building = time.perf_counter() - before
+        logger.info("Timing a few steps to fit %g minutes", self.cfg.SOLVER.MINUTES)
+        step, one_off = seconds_per_step(rehearsal, budget)
+        spent = time.perf_counter() - self.started
+        steps = int((budget - spent - building - one_off - reserved_seconds) / step)
+        if steps < 1:
+            logger.warning("The time is used up before training starts; taking one step")
+        return comm.all_gather(max(steps, 1))[0]
+
+    def _register_hooks(self, extra: Sequence[HookBase], how_to_go_on: str) -> None:
+        cfg, trainer = self.cfg, self.trainer
+
+        def score() -> None:
+            results = self.tests.score(trainer.method.deployed, trainer.method.role)
+            trainer.storage.put_scalars(**self.tests.as_metrics(results), smoothing_hint=False)
+
+        main = comm.is_main_process()
+        trainer.register_hooks(
+            [
+                ShowProgress(),
+                *extra,
+                Every(cfg.TEST.EVAL_PERIOD, score),
+                metrics_writer(self.folder.path, cfg.SOLVER.MAX_ITER) if main else None,
+                SaveCheckpoints(self.folder, how_to_go_on),
+            ]
+        )

@@ -1,0 +1,71 @@
+"""Running a model over many images, sharded over the ranks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from detectron2.structures import Instances
+from detectron2.utils import comm
+from torch import nn
+
+from cgsa.console import track
+from cgsa.data.inference import image_batches
+from cgsa.modeling import DetectionModel
+
+
+class Detections(NamedTuple):
+    """Of one image, best first."""
+
+    boxes: np.ndarray  # corners in pixels
+    scores: np.ndarray
+    classes: np.ndarray
+
+    @classmethod
+    def from_instances(cls, instances: Instances) -> "Detections":
+        fields = (instances.pred_boxes.tensor, instances.scores, instances.pred_classes)
+        # Copies: many small live tensors would pin the heap that the activations came from.
+        return cls(*(values.cpu().numpy().copy() for values in fields))
+
+    def where(self, kept: np.ndarray) -> "Detections":
+        return Detections(*(values[kept] for values in self))
+
+    def as_coco(self, image_id: int | str, category_ids: Sequence[int]) -> list[dict[str, Any]]:
+        boxes = to_xywh(self.boxes)
+        return [
+            {"image_id": image_id, "category_id": category_ids[label], "bbox": box, "score": score}
+            for box, score, label in zip(
+                boxes.tolist(), self.scores.tolist(), self.classes.tolist(), strict=True
+            )
+        ]
+
+
+def to_xywh(corners: np.ndarray) -> np.ndarray:
+    corners = corners.astype(float)
+    return np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    was_training = model.training
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        model.train(was_training)
+
+
+def detect_files(model: DetectionModel, files: Sequence[str], batch_size: int) -> list[Detections]:
+    """Every rank gets all results. An unreadable image is an error: it would change a score."""
+    ranks = comm.get_world_size()
+    shard = files[comm.get_rank() :: ranks]
+    with evaluating(model):
+        outputs = (output for batch in image_batches(shard, batch_size) for output in model(batch))
+        found = [
+            Detections.from_instances(output["instances"])
+            for output in track(outputs, "Detecting", len(shard))
+        ]
+    shards = comm.all_gather(found)
+    return [shards[index % ranks][index // ranks] for index in range(len(files))]

@@ -1,0 +1,1 @@
+"""CGSA: source-free adaptation by a mean teacher, slots and prototype contrast."""

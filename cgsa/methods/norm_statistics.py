@@ -1,0 +1,35 @@
+"""Re-estimating batch-norm statistics on the target domain."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from cgsa.data.inference import image_batches
+from cgsa.data.samples import spread
+from cgsa.modeling import DetectionModel
+
+BATCH = 8
+
+
+@torch.no_grad()
+def reestimate_norms(model: DetectionModel, files: Sequence[str], count: int) -> None:
+    """Replace the statistics of live norms by those of `count` images. Frozen ones stay."""
+    norms = [
+        module
+        for module in model.train().modules()
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
+    ]
+    if not norms or not count:
+        return
+    momenta = [norm.momentum for norm in norms]
+    model.eval()
+    seen = 0
+    for batch in image_batches(spread(files, count), BATCH, skip_unreadable=True):
+        seen += len(batch)
+        for norm in norms:
+            norm.train().momentum = len(batch) / seen
+        model(batch)
+    for norm, momentum in zip(norms, momenta, strict=True):
+        norm.momentum = momentum
+    model.train()

@@ -1,0 +1,62 @@
+"""What the slots and the methods need from a query-based detector.
+
+B images, Q queries, C classes, D query width.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from detectron2.structures import Instances
+from torch import Tensor, nn
+from torchvision.ops import box_convert
+
+# From each image's unpadded stride-16 backbone map to (B, Q, D) offsets for the content queries.
+QueryOffsets = Callable[[Sequence[Tensor]], Tensor]
+
+
+@dataclass
+class Targets:
+    """The objects of one image."""
+
+    boxes: Tensor  # (cx, cy, w, h) as shares of the image
+    classes: Tensor
+
+    @classmethod
+    def from_instances(cls, instances: Instances) -> "Targets":
+        height, width = instances.image_size
+        corners = instances.gt_boxes.tensor
+        corners = corners / corners.new_tensor([width, height, width, height])
+        return cls(box_convert(corners, "xyxy", "cxcywh"), instances.gt_classes)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+
+@dataclass
+class DetectorOutput:
+    queries: Tensor  # (B, Q, D) of the last decoder layer
+    probabilities: Tensor  # (B, Q, C), without a background column
+    boxes: Tensor  # (B, Q, 4): (cx, cy, w, h) as shares of the image
+    losses: dict[str, Tensor] = field(default_factory=dict)  # weighted; the same keys every step
+
+
+class Detector(nn.Module, ABC):
+    num_queries: int
+    query_width: int
+    feature_width: int  # channels of the map that `QueryOffsets` is given
+    exclusive_classes: bool  # softmax scores: a query stands for one class only
+
+    @property
+    @abstractmethod
+    def pretrained_backbone(self) -> nn.Module:
+        """The part that trains at the backbone's rate."""
+
+    @abstractmethod
+    def forward(
+        self,
+        images: Tensor | Sequence[Tensor],
+        targets: Sequence[Targets] | None = None,
+        query_offsets: QueryOffsets | None = None,
+    ) -> DetectorOutput:
+        """Detect in resized RGB images with values in 0..1; with targets, give losses too."""

@@ -1,0 +1,113 @@
+"""The registered model: a query-based detector, with or without slots."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.structures import Instances
+from torch import Tensor, nn
+
+from cgsa.errors import check_choice
+from cgsa.geometry import cxcywh_to_xyxy
+from cgsa.modeling.base import DetectionModel
+from cgsa.modeling.detector import Detector, DetectorOutput, Targets
+from cgsa.modeling.rtdetr.model import RTDETR
+from cgsa.modeling.slots.fusion import QueryFusion
+from cgsa.modeling.slots.hierarchy import SlotHierarchy, Slots
+from cgsa.modeling.slots.tokens import Maps, TokenEncoder, build_token_encoder
+
+
+class HSA(nn.Module):
+    """Hierarchical Slot Awareness: from an image or its backbone features to slots."""
+
+    def __init__(self, *, tokens: TokenEncoder, hierarchy: SlotHierarchy, weight: float) -> None:
+        super().__init__()
+        self.tokens = tokens
+        self.hierarchy = hierarchy
+        self.weight = weight
+
+    def forward(self, images: Maps, features: Maps, reconstruct: bool) -> Slots:
+        return self.hierarchy(self.tokens(images, features), reconstruct)
+
+    def losses(self, slots: Slots) -> dict[str, Tensor]:
+        return {"loss_rec": self.weight * self.hierarchy.loss(slots)}
+
+
+@META_ARCH_REGISTRY.register()
+class SlotAwareDetector(DetectionModel):
+    @configurable
+    def __init__(self, *, detector: Detector, hsa: HSA | None = None, **common: Any) -> None:
+        super().__init__(**common)
+        self.detector = detector
+        self.hsa = hsa
+        if hsa is not None:
+            self.fusion = QueryFusion(
+                slots=hsa.hierarchy.num_slots,
+                slot_width=hsa.hierarchy.width,
+                queries=detector.num_queries,
+                query_width=detector.query_width,
+            )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        detector = _build_detector(cfg)
+        hsa = None
+        if cfg.MODEL.HSA.ENABLED:
+            tokens = build_token_encoder(cfg, detector.feature_width)
+            hierarchy = SlotHierarchy(cfg, tokens.grid**2, tokens.width)
+            hsa = HSA(tokens=tokens, hierarchy=hierarchy, weight=cfg.MODEL.HSA.LOSS_WEIGHT)
+        return super().from_config(cfg) | {"detector": detector, "hsa": hsa}
+
+    @property
+    def pretrained_backbone(self) -> nn.Module:
+        return self.detector.pretrained_backbone
+
+    def run(
+        self, images: Maps, targets: Sequence[Targets] | None = None, reconstruct: bool = False
+    ) -> tuple[DetectorOutput, Slots]:
+        """Prepared images to raw queries and slots. Classes are numbered as in `class_names`."""
+        slots = Slots()
+
+        def query_offsets(features: Maps) -> Tensor:
+            nonlocal slots
+            assert self.hsa is not None
+            slots = self.hsa(images, features, reconstruct or targets is not None)
+            return self.fusion(slots.vectors[-1])
+
+        if targets is not None:
+            targets = [replace(one, classes=self.head_rows[one.classes]) for one in targets]
+        output = self.detector(images, targets, query_offsets if self.hsa else None)
+        output.probabilities = output.probabilities.index_select(-1, self.head_rows)
+        if self.hsa is not None and targets is not None:
+            output.losses |= self.hsa.losses(slots)
+        return output, slots
+
+    def losses(self, images: Sequence[Tensor], objects: Sequence[Instances]) -> dict[str, Tensor]:
+        return self.run(images, [Targets.from_instances(one) for one in objects])[0].losses
+
+    def detect(self, images: Tensor) -> Sequence[tuple[Tensor, Tensor, Tensor]]:
+        return list(zip(*self.best_detections(self.run(images)[0]), strict=True))
+
+    def best_detections(self, output: DetectorOutput) -> tuple[Tensor, Tensor, Tensor]:
+        """Corner boxes, scores and classes of a batch, best first. There is no NMS."""
+        if self.detector.exclusive_classes:
+            scores, classes = output.probabilities.max(-1)
+            scores, queries = scores.topk(min(self.max_detections, scores.shape[1]))
+            classes = classes.gather(1, queries)
+        else:
+            scores = output.probabilities.flatten(1)
+            scores, pairs = scores.topk(min(self.max_detections, scores.shape[1]))
+            queries, classes = pairs // len(self.class_names), pairs % len(self.class_names)
+        boxes = output.boxes.gather(1, queries[..., None].expand(-1, -1, 4))
+        return cxcywh_to_xyxy(boxes), scores, classes
+
+
+def _build_detector(cfg: CfgNode) -> Detector:
+    check_choice("MODEL.DETECTOR", cfg.MODEL.DETECTOR, ["rtdetr", "hub"])
+    if cfg.MODEL.DETECTOR == "rtdetr":
+        return RTDETR(cfg)
+    from cgsa.modeling.hub import HubDetector
+
+    return HubDetector(cfg)

@@ -1,0 +1,1 @@
+"""Hierarchical Slot Awareness (HSA) and its fusion into the queries."""

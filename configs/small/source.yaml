@@ -1,0 +1,15 @@
+_BASE_: base.yaml
+METHOD: supervised
+INPUT:
+  SOURCE:
+    MAX_ZOOM_OUT: 1.5
+    MIN_CROP: 0.6
+SOLVER:
+  MAX_ITER: 1400
+  BASE_LR: 0.0004
+  BACKBONE_LR_FACTOR: 0.5
+  HSA_LR_FACTOR: 2.0
+  FINAL_LR_FACTOR: 0.05
+EMA:
+  HORIZON: 0.03
+OUTPUT_DIR: output/small/source
