@@ -4,12 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cgsa.api import adapt, evaluate, train
+    from cgsa.commands.adapt import adapt
+    from cgsa.commands.evaluate import evaluate
+    from cgsa.commands.export import export
+    from cgsa.commands.predict import predict
+    from cgsa.commands.train import train
     from cgsa.config import add_cgsa_config
     from cgsa.predictor import load
 
 __version__ = "0.1.0"
-__all__ = ["adapt", "add_cgsa_config", "evaluate", "load", "train"]
+__all__ = ["adapt", "add_cgsa_config", "evaluate", "export", "load", "predict", "train"]
 
 _HOMES = {"add_cgsa_config": "cgsa.config", "load": "cgsa.predictor"}
 
@@ -18,4 +22,4 @@ def __getattr__(name: str) -> Any:
     # Importing PyTorch takes seconds, which `cgsa --help` should not pay.
     if name not in __all__:
         raise AttributeError(f"module 'cgsa' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "cgsa.api")), name)
+    return getattr(import_module(_HOMES.get(name, f"cgsa.commands.{name}")), name)

@@ -15,16 +15,18 @@ def add_cgsa_config(cfg: CfgNode) -> None:
     _add_model(cfg)
     _add_rtdetr(cfg.MODEL)
     _add_hsa(cfg.MODEL)
+    _add_fcos(cfg.MODEL)
     _add_data(cfg)
     _add_training(cfg)
     _add_adaptation(cfg)
+    _add_ssal(cfg)
     _add_testing(cfg.TEST)
 
 
 def _add_model(cfg: CfgNode) -> None:
     cfg.FORMAT_VERSION = 1  # of this config and of the weights saved beside it
     model = cfg.MODEL
-    model.META_ARCHITECTURE = "SlotAwareDetector"
+    model.META_ARCHITECTURE = "SlotAwareDetector"  # or DropoutFCOS
     model.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     model.PRECISION = "auto"  # auto, bf16, fp16 or fp32
     model.DETECTOR = "rtdetr"  # rtdetr: ours; hub: a DETR-family model run by `transformers`
@@ -32,7 +34,8 @@ def _add_model(cfg: CfgNode) -> None:
     model.CLASS_NAMES = []  # of the class head; empty: from the training labels, else from WEIGHTS
     model.KEEP_CLASSES = []  # detect and learn only these; empty: all
     model.PRETRAINED = True  # download the timm backbone and the ViT unless WEIGHTS holds them
-    model.BACKBONE.NAME = "build_resnet_vd_backbone"  # or build_timm_feature_backbone
+    # Or build_timm_feature_backbone, or build_vgg16_backbone.
+    model.BACKBONE.NAME = "build_resnet_vd_backbone"
     model.BACKBONE.TIMM_NAME = "resnet18.a1_in1k"
     model.BACKBONE.FREEZE_AT = 1  # 0: train all; 1: not the stem; 2: nor the first stage; ...
     model.BACKBONE.FREEZE_NORM = True
@@ -93,6 +96,17 @@ def _add_hsa(model: CfgNode) -> None:
     node.FINE_TOKEN_SHARE = 1.0  # under 1, an approximation: the finest level trains on a sample
 
 
+def _add_fcos(model: CfgNode) -> None:
+    node = model.FCOS = CfgNode()
+    node.WIDTH = 256  # of the pyramid, the towers and SSAL's discriminators
+    node.CONVS = 4  # in each tower
+    node.STRIDE_UNITS = False  # predict distances in strides, which short runs learn sooner
+    node.DROPOUT = 0.1  # of whole channels, in training and mining
+    node.MIN_PROBABILITY = 0.05
+    node.CANDIDATES_PER_LEVEL = 1000
+    node.NMS = 0.6
+
+
 def _add_data(cfg: CfgNode) -> None:
     # DATASETS.TRAIN and .TEST take registered names or paths. Adaptation reads no label of TRAIN.
     cfg.DATASETS.SOURCE = ()  # labelled source data, for SSAL
@@ -124,6 +138,7 @@ def _add_data(cfg: CfgNode) -> None:
 
 def _add_training(cfg: CfgNode) -> None:
     cfg.METHOD = "supervised"  # supervised, hsa_pretraining, cgsa or ssal
+    cfg.VIS_PERIOD = 0  # steps between pictures of the slot masks; 0: none
     cfg.SEED = 0  # negative: drawn at the start, then saved
 
     node = cfg.SOLVER
@@ -142,6 +157,7 @@ def _add_training(cfg: CfgNode) -> None:
     node.WEIGHT_DECAY_NORM = 0.0
     node.WEIGHT_DECAY_BIAS = 1e-4
     node.WARMUP_ITERS = 2000  # negative: a tenth of the run
+    node.WARMUP_METHOD = "linear"  # or constant, at SOLVER.WARMUP_FACTOR
     node.FINAL_LR_FACTOR = 1.0  # under 1: the rate falls to this share along a cosine
     node.CLIP_NORM = 0.1  # of all gradients together; 0: no clipping
     node.SYNC_NORM = True  # batch statistics over all processes
@@ -177,6 +193,33 @@ def _add_adaptation(cfg: CfgNode) -> None:
     node.CONTRAST.TEMPERATURE = 0.07
     node.CONTRAST.MOMENTUM = 0.9  # of the prototypes
     node.CONTRAST.SCORE_FLOOR = -1.0  # of queries that count; negative: the current threshold
+
+
+def _add_ssal(cfg: CfgNode) -> None:
+    node = cfg.SSAL = CfgNode()
+    node.ROUNDS = (5000, 10000, 10000)  # relative lengths; the first has no pseudo-labels
+    node.ROUND_LR_FACTORS = (1.0, 0.2, 0.2)
+    node.PSEUDO_LABELS = True  # UGPL
+    node.ALIGNMENT = True  # UGT
+
+    node.PASSES = 10  # N; with 1 there is no dropout and confidence alone decides
+    node.IOU = 0.5  # gamma
+    node.BEST_MATCH_ONLY = False  # count at most one overlap in each other pass
+    node.MIN_CONFIDENCE = 0.5  # kappa 1
+    node.MIN_OVERLAP_SHARE = 0.5  # kappa 2, as a share of PASSES
+    node.LOCALISATION_TEST = True  # False: ignore the number of overlaps
+    node.VARIANCE_TEST = False  # PL†
+    node.MAX_VARIANCE = 0.01  # kappa 0
+
+    node.ANCHORS = "uncertain"  # or unlabelled (all that is no pseudo-label), or certain
+    node.EXTENDED_TILES = False  # ET†
+    node.RANDOM_TILES = False  # crops of at least 60% of the image, wherever the objects are
+    node.WHOLE_IMAGE_SHARE = 0.0  # of steps that align whole images: FI† is 0.5, global 1
+    node.TILE_FACTOR = 5.0  # W
+    node.MIN_TILE_SIDE = 64
+    node.DISCRIMINATOR_CONVS = 4
+    node.REVERSAL = 0.01  # the features get the discriminators' gradient times minus this
+    node.ADVERSARIAL_WEIGHT = 0.1
 
 
 def _add_testing(node: CfgNode) -> None:

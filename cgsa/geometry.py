@@ -23,16 +23,20 @@ class ResizeRule:
 
     def output_size(self, height: int, width: int, scale: float = 1.0) -> tuple[int, int]:
         if self.keep_aspect:
-            short, long = self.size
-            factor = scale * min(short / min(height, width), long / max(height, width))
-            return (
-                max(round(height * factor), COARSEST_STRIDE),
-                max(round(width * factor), COARSEST_STRIDE),
-            )
+            return self._fitted(height, width, scale), self._fitted(width, height, scale)
         if scale == 1:
             return self.size
         rows, columns = (max(round(side * scale / COARSEST_STRIDE), 1) for side in self.size)
         return rows * COARSEST_STRIDE, columns * COARSEST_STRIDE
+
+    def _fitted(self, side: int, other: int, scale: float) -> int:
+        """In whole numbers and symbolic calls, so that an exported graph follows the same rule."""
+        short, long = (round(limit * scale) for limit in self.size)
+        least, most = torch.sym_min(side, other), torch.sym_max(side, other)
+        fitted = torch.sym_min(
+            (side * short + least // 2) // least, (side * long + most // 2) // most
+        )
+        return torch.sym_max(fitted, COARSEST_STRIDE)
 
     def __call__(self, images: Tensor, scale: float = 1.0) -> Tensor:
         height, width = images.shape[-2:]

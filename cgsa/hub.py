@@ -29,3 +29,14 @@ def read_hub_json(name: str, filename: str) -> dict[str, Any]:
     with fetching(f"{filename} of {name}"):
         path = Path(name, filename) if Path(name).is_dir() else hf_hub_download(name, filename)
         return json.loads(Path(path).read_bytes())
+
+
+def import_transformers() -> Any:
+    """It takes seconds to import, and only hub models need it."""
+    try:
+        import transformers
+    except ImportError as error:
+        raise UserError("hub models need `pip install transformers`") from error
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    return transformers

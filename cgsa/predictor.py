@@ -18,6 +18,7 @@ from cgsa.console import log_to_console
 from cgsa.data.images import from_pil, from_rgb, read_image
 from cgsa.engine.checks import check_model_config
 from cgsa.errors import UserError
+from cgsa.memory import keep_freed_memory
 from cgsa.modeling import DetectionModel
 from cgsa.modeling.inference import freeze_for_inference
 from cgsa.settings import Settings, apply, default_config
@@ -53,6 +54,7 @@ def load(
     `classes` keeps some of the model's classes; `names` names them for a file that does not.
     """
     log_to_console()
+    keep_freed_memory()
     stored = read_model(str(model), variant)
     settings: dict[str, Any] = {"TEST.MIN_SCORE": min_score, "MODEL.PRECISION": precision}
     if device is not None:
@@ -78,11 +80,15 @@ def config_for(
     if classes:
         cfg.MODEL.KEEP_CLASSES = list(classes)
     if size is not None:
-        longest = max(cfg.INPUT.SIZE[1], 2 * size) if cfg.INPUT.KEEP_ASPECT else size
-        cfg.INPUT.SIZE = (size, longest)
+        set_size(cfg, size)
     apply(cfg, settings or {})
     check_model_config(cfg)
     return cfg
+
+
+def set_size(cfg: CfgNode, size: int) -> None:
+    """The short side of a model that keeps aspect, and the side of one that stretches."""
+    cfg.INPUT.SIZE = (size, max(cfg.INPUT.SIZE[1], 2 * size) if cfg.INPUT.KEEP_ASPECT else size)
 
 
 def _to_tensor(picture: Picture) -> Tensor:
@@ -91,5 +97,7 @@ def _to_tensor(picture: Picture) -> Tensor:
     if not isinstance(picture, np.ndarray):
         return read_image(picture)  # type: ignore[arg-type]
     if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3:
-        raise UserError(f"an array must be (H, W, 3) uint8 BGR, not {picture.shape} {picture.dtype}")
+        raise UserError(
+            f"an array must be (H, W, 3) uint8 BGR, not {picture.shape} {picture.dtype}"
+        )
     return from_rgb(picture[:, :, ::-1])

@@ -36,14 +36,18 @@ def shipped_config(name: str) -> Path:
 
 
 def load_config(path: str | Path, options: Sequence[str] = ()) -> CfgNode:
-    """A config file, then `KEY VALUE` pairs over it."""
+    """A config file, then `KEY VALUE` pairs over it. `cgsa://NAME` is a shipped one."""
+    if str(path).startswith("cgsa://"):
+        path = shipped_config(str(path).removeprefix("cgsa://"))
     if not Path(path).is_file():
         raise UserError(f"there is no config file '{path}'")
     cfg = default_config()
     try:
         settings = dict(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
     except (yaml.YAMLError, OSError, TypeError, AttributeError, UnicodeDecodeError) as error:
-        raise UserError(f"{path} is not a readable config: {' '.join(str(error).split())}") from error
+        raise UserError(
+            f"{path} is not a readable config: {' '.join(str(error).split())}"
+        ) from error
     check_format_version(settings.get("FORMAT_VERSION", cfg.FORMAT_VERSION), path)
     apply(cfg, settings)
     apply(cfg, pairs(options))
@@ -105,7 +109,11 @@ def saved_settings(cfg: CfgNode) -> dict[str, Any]:
         key: list(value) if isinstance(value, tuple) else value
         for key, value in flatten(cfg)
         if key not in MACHINE_KEYS
-        and (key in _STOCK_KEYS_ALWAYS_SAVED or key not in stock or not value == stock[key] == ours[key])
+        and (
+            key in _STOCK_KEYS_ALWAYS_SAVED
+            or key not in stock
+            or not value == stock[key] == ours[key]
+        )
     }
 
 

@@ -1,6 +1,7 @@
 """From a config and the files that it names to a model with weights."""
 
 import logging
+import re
 from dataclasses import dataclass
 
 from detectron2.config import CfgNode
@@ -8,11 +9,10 @@ from detectron2.modeling import build_model
 
 from cgsa.checkpoint.loading import SLOT_PREFIXES, load_strictly, with_classes
 from cgsa.checkpoint.reading import read_model
-from cgsa.checkpoint.stored import StoredModel
+from cgsa.checkpoint.stored import StoredModel, count_numbered
 from cgsa.errors import UserError
-from cgsa.hub import fetching
 from cgsa.modeling import DetectionModel
-from cgsa.modeling.backbones import ResNetVD, TimmBackbone
+from cgsa.modeling.backbones import ThreeLevelBackbone
 from cgsa.modeling.slots.tokens import ViTTokens, describe_vit
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,9 @@ class StartingWeights:
         if not (hsa.ENABLED and hsa.WEIGHTS) or (model is not None and model.has("hsa.")):
             return cls(model)
         slots = read_model(hsa.WEIGHTS)
-        slots.state = {key: value for key, value in slots.state.items() if key.startswith("hsa.")}
+        # A level's weights do not depend on its slot count, so they suit any n and depth.
+        wanted = re.compile(rf"hsa\.(?!.*start_noise|hierarchy\.levels\.[^0-{hsa.DEPTH - 1}])")
+        slots.state = {key: value for key, value in slots.state.items() if wanted.match(key)}
         if not slots.state:
             raise UserError(f"{slots.name} holds no slots")
         return cls(model, slots)
@@ -68,7 +70,9 @@ class StartingWeights:
                 state = {k: v for k, v in state.items() if not k.startswith(SLOT_PREFIXES)}
             load_strictly(model, state, stored.name, () if stored.has("hsa.") else SLOT_PREFIXES)
         if self.slots is not None:
-            others = ("detector.", "fusion.", "hsa.tokens.")
+            levels = "hsa.hierarchy.levels"
+            deeper = range(count_numbered(self.slots.state, levels), cfg.MODEL.HSA.DEPTH)
+            others = ["detector.", "fusion.", "hsa.tokens.", *(f"{levels}.{n}." for n in deeper)]
             load_strictly(model, self.slots.state, self.slots.name, others)
         if cfg.MODEL.PRETRAINED:
             self._download_missing(model)
@@ -76,14 +80,11 @@ class StartingWeights:
 
     def _download_missing(self, model: DetectionModel) -> None:
         has_vit = any(one and one.has("hsa.tokens.") for one in (self.model, self.slots))
-        for module in list(model.modules()):
+        if self.model is None and isinstance(model.pretrained_backbone, ThreeLevelBackbone):
+            model.pretrained_backbone.download_weights()
+        for module in model.modules():
             if isinstance(module, ViTTokens) and not has_vit:
-                with fetching(module.description["name"]):
-                    module.vit.load_state_dict(module.create_vit(pretrained=True)[0].state_dict())
-            elif isinstance(module, TimmBackbone) and self.model is None:
-                module.body.load_state_dict(module.create_body(pretrained=True).state_dict())
-            elif isinstance(module, ResNetVD) and self.model is None:
-                logger.warning("MODEL.WEIGHTS is empty, so the ResNet-vd starts untrained")
+                module.download_weights()
 
 
 def build_trained_model(cfg: CfgNode, stored: StoredModel) -> DetectionModel:

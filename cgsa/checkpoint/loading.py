@@ -19,7 +19,9 @@ _DERIVED = ("num_batches_tracked", "start_noise")
 _PER_CLASS = re.compile(r"class_head|class_embed|score_head|class_labels_classifier")
 
 
-def load_strictly(model: nn.Module, state: State, source: str, may_lack: Sequence[str] = ()) -> None:
+def load_strictly(
+    model: nn.Module, state: State, source: str, may_lack: Sequence[str] = ()
+) -> None:
     """`may_lack` names, by prefix, the parts of the model that may keep the values they have."""
     expected = model.state_dict()
     problems = {
@@ -27,7 +29,9 @@ def load_strictly(model: nn.Module, state: State, source: str, may_lack: Sequenc
         "lacks": [
             key
             for key in expected
-            if key not in state and not key.startswith(tuple(may_lack)) and not key.endswith(_DERIVED)
+            if key not in state
+            and not key.startswith(tuple(may_lack))
+            and not key.endswith(_DERIVED)
         ],
         "has other shapes": [
             f"{key} is {list(value.shape)}, not {list(expected[key].shape)}"
@@ -47,7 +51,9 @@ def with_classes(
     stored_names = stored.settings.get("MODEL.CLASS_NAMES", [])
     rows = match_names(class_names, stored_names)
     fresh = {key: value for key, value in model.state_dict().items() if _PER_CLASS.search(key)}
-    same_shapes = all(key in stored.state and stored.state[key].shape == fresh[key].shape for key in fresh)
+    same_shapes = all(
+        key in stored.state and stored.state[key].shape == fresh[key].shape for key in fresh
+    )
     # A file that names no classes is taken at the user's word, if the count fits.
     if list(stored_names) == list(class_names) or (not stored_names and same_shapes):
         return stored.state

@@ -41,7 +41,11 @@ def _level_renames(level: int) -> Renames:
     ]
 
 
-HSA_RENAMES: Renames = [("pos_dec", "hsa.hierarchy.positions"), *_level_renames(0), *_level_renames(1)]
+HSA_RENAMES: Renames = [
+    ("pos_dec", "hsa.hierarchy.positions"),
+    *_level_renames(0),
+    *_level_renames(1),
+]
 VIT_RENAMES: Renames = [(r"model\.norm\.", None), (r"model\.", "hsa.tokens.vit.")]
 
 

@@ -101,7 +101,9 @@ def describe_rtdetr(name: str, state: State, heads: int = 8) -> dict[str, Any]:
 
     blocks = count_numbered(state, "detector.backbone.stages.2")
     bottleneck = "detector.backbone.stages.0.0.branch.2.conv.weight" in state
-    depth = {(False, 2): 18, (False, 6): 34, (True, 6): 50, (True, 23): 101}.get((bottleneck, blocks))
+    depth = {(False, 2): 18, (False, 6): 34, (True, 6): 50, (True, 23): 101}.get(
+        (bottleneck, blocks)
+    )
     if depth is None:
         raise UserError(f"{name} has a backbone other than ResNet-vd 18, 34, 50 or 101")
     return {

@@ -95,10 +95,12 @@ def _reader_of_path(path: Path, root: Path | None, split: str) -> Reader:
 
 
 def _read_folder(folder: Path, root: Path | None) -> Dataset:
-    if is_voc(folder):
-        return read_voc(folder, root)
+    return read_voc(folder, root) if is_voc(folder) else read_bare(root or folder)
+
+
+def read_bare(folder: Path) -> Dataset:
     dataset = Dataset([])
-    for image_id, file in enumerate(find_images(root or folder), 1):
+    for image_id, file in enumerate(find_images(folder), 1):
         dataset.add_checked(file, image_id, None, [])
     return dataset
 

@@ -12,7 +12,20 @@ from torch import Tensor
 
 from cgsa.errors import UserError, first_line
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif", ".avif")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".gif",
+    ".avif",
+)
 MAX_PIXELS = 80_000_000
 
 _TO_UPRIGHT = {

@@ -1,26 +1,59 @@
 """Turning minutes into steps by timing a rehearsal."""
 
+import logging
 import statistics
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
 
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
+from cgsa.data.samples import spread
 from cgsa.engine.trainer import Trainer
 
 REHEARSAL_SHARE = 0.04
 MAX_REHEARSAL_SECONDS = 40
+REHEARSAL_IMAGES = 16
+NEGLIGIBLE_PHASE = 0.01
 
 
-def seconds_per_step(rehearsal: Trainer, budget_seconds: float) -> tuple[float, float]:
-    """The time of a step, and of the one-off work before the first. The trainer is spent."""
+def rehearse(trainer: Trainer, budget_seconds: float) -> tuple[float, float]:
+    """The seconds of a step, and of all the work that begins the phases. The trainer is spent."""
+    method, steps = trainer.method, trainer.cfg.SOLVER.MAX_ITER
     allowed = min(REHEARSAL_SHARE * budget_seconds, MAX_REHEARSAL_SECONDS)
+    whole, all_images = method.data, method.images_to_begin_phase
+    few = replace(whole, unlabelled=spread(whole.unlabelled, REHEARSAL_IMAGES))
+    per_step = one_off = 0.0
+    logging.disable(logging.INFO)
+    try:
+        with EventStorage() as trainer.storage:
+            for start, end in pairwise([*method.phase_starts, steps]):
+                share = (end - start) / steps
+                if share < NEGLIGIBLE_PHASE:
+                    continue
+                trainer.iter, method.data = start, few
+                one_off += (
+                    _timed(trainer.begin_phase) * all_images / max(method.images_to_begin_phase, 1)
+                )
+                method.data = whole
+                per_step += share * _seconds_per_step(trainer, share * allowed)
+    finally:
+        logging.disable(logging.NOTSET)
+    return comm.all_gather((per_step, one_off))[0]
+
+
+def _seconds_per_step(trainer: Trainer, allowed: float) -> float:
     seconds: list[float] = []
-    with EventStorage() as rehearsal.storage:
-        while not all(comm.all_gather(len(seconds) >= 4 and sum(seconds[2:]) >= allowed)):
-            rehearsal.iter, started = len(seconds), time.perf_counter()
-            rehearsal.run_step()
-            seconds.append(time.perf_counter() - started)
+    while not all(comm.all_gather(len(seconds) >= 4 and sum(seconds[2:]) >= allowed)):
+        trainer.iter += 1
+        seconds.append(_timed(trainer.run_step))
     # The first two steps also allocate memory and choose kernels.
-    step = statistics.mean(seconds[2:])
-    return comm.all_gather((step, max(seconds[0] - step, 0)))[0]
+    return statistics.mean(seconds[2:])
+
+
+def _timed(action: Callable[[], None]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started

@@ -14,7 +14,7 @@ _POSITIVE = (
     "SOLVER.IMS_PER_BATCH SOLVER.ACCUMULATE SOLVER.EPOCHS TEST.IMS_PER_BATCH "
     "TEST.DETECTIONS_PER_IMAGE MODEL.HSA.SLOTS MODEL.HSA.DEPTH MODEL.HSA.GRID MODEL.HSA.WIDTH "
     "MODEL.HSA.FINE_TOKEN_SHARE MODEL.RTDETR.QUERIES MODEL.RTDETR.LAYERS ADAPT.TEACHER_SCALE "
-    "ADAPT.CONTRAST.TEMPERATURE EMA.HORIZON"
+    "ADAPT.CONTRAST.TEMPERATURE EMA.HORIZON SSAL.PASSES"
 )
 _NOT_NEGATIVE = (
     "SOLVER.MAX_ITER SOLVER.MINUTES SOLVER.BASE_LR SOLVER.CLIP_NORM SOLVER.CHECKPOINTS_KEPT "
@@ -50,13 +50,16 @@ def check_model_config(cfg: CfgNode) -> None:
     try:
         device = torch.empty(0, device=cfg.MODEL.DEVICE).device
     except (RuntimeError, AssertionError) as error:
-        raise UserError(f"MODEL.DEVICE {cfg.MODEL.DEVICE} is not usable: {first_line(error)}") from error
+        raise UserError(
+            f"MODEL.DEVICE {cfg.MODEL.DEVICE} is not usable: {first_line(error)}"
+        ) from error
     compute_dtype(cfg.MODEL.PRECISION, device)
 
 
 def check_training_config(cfg: CfgNode) -> None:
     check_model_config(cfg)
     check_choice("METHOD", cfg.METHOD, METHODS)
+    check_choice("SOLVER.WARMUP_METHOD", cfg.SOLVER.WARMUP_METHOD, ["linear", "constant"])
     if not cfg.DATASETS.TRAIN:
         raise UserError("DATASETS.TRAIN is empty: give a registered name or a path")
     solver, ranks = cfg.SOLVER, comm.get_world_size()

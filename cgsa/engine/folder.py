@@ -19,8 +19,8 @@ FINAL_NAME = "model_final.pth"
 # A resumed run may differ in these, since they do not change what has been learned so far.
 _FREE_ON_RESUME = (
     "OUTPUT_DIR",
-    "MODEL.WEIGHTS",
-    "MODEL.HSA.WEIGHTS",
+    "VIS_PERIOD",
+    "SOLVER.EPOCHS",  # SOLVER.MAX_ITER speaks for it
     "MODEL.PRECISION",
     "DATASETS.TEST",
     "TEST.",
@@ -55,7 +55,9 @@ class RunFolder:
         ours = self.unsaved_marker.exists()
         patterns = ("config.*", "*.pth", "*.safetensors", "metrics.json", "report.html")
         if not ours and (taken := [f.name for one in patterns for f in self.path.glob(one)]):
-            raise UserError(f"{self.path} already holds {some(taken)}: choose another output folder")
+            raise UserError(
+                f"{self.path} already holds {some(taken)}: choose another output folder"
+            )
         return None
 
     def check_same_run(self, cfg: CfgNode, earlier: CfgNode) -> None:
@@ -87,10 +89,13 @@ class RunFolder:
         finally:
             lock.release()
 
-    def start(self, cfg: CfgNode) -> None:
+    def start(self) -> None:
         if comm.is_main_process():
             write_text(self.unsaved_marker, "")
             (self.path / "metrics.json").unlink(missing_ok=True)
+
+    def save_config(self, cfg: CfgNode) -> None:
+        if comm.is_main_process():
             write_text(self.config_file, dump_config(cfg))
 
     def save(self, cfg: CfgNode, method: Method, training: dict[str, Any], *, final: bool) -> None:

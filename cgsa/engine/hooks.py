@@ -58,7 +58,9 @@ class ShowProgress(HookBase):
                 for name, (value, _) in trainer.storage.latest_with_smoothing_hint().items()
                 if "loss" in name or name in ("lr", "time", "pseudo_labels")
             )
-            line = f"step {done}/{trainer.max_iter}  eta {timedelta(seconds=round(left))}  {figures}"
+            line = (
+                f"step {done}/{trainer.max_iter}  eta {timedelta(seconds=round(left))}  {figures}"
+            )
             logging.getLogger("detectron2" if console.is_terminal else __name__).info(line)
 
     def after_train(self) -> None:
@@ -102,5 +104,8 @@ class SaveCheckpoints(HookBase):
 def metrics_writer(folder: Path, steps: int) -> HookBase:
     """`metrics.json` and TensorBoard. Short runs write more often, so that they draw a curve."""
     period = min(max(steps // 30, 1), 20)
-    writers = [JSONWriter(str(folder / "metrics.json"), period), TensorboardXWriter(str(folder), period)]
+    writers = [
+        JSONWriter(str(folder / "metrics.json"), period),
+        TensorboardXWriter(str(folder), period),
+    ]
     return PeriodicWriter(writers, period)

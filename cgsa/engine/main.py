@@ -37,4 +37,4 @@ def _work(cfg: CfgNode, args: Namespace) -> None:
     if args.eval_only:
         evaluate_only(cfg, resume=args.resume)
     else:
-        Run(cfg, resume=args.resume).train()
+        Run(cfg, resume=args.resume, may_extend=True).train()

@@ -16,7 +16,9 @@ def build_optimizer(cfg: CfgNode, method: Method) -> torch.optim.Optimizer:
     """Over everything in the method that learns, such as the contrast's projection."""
     solver = cfg.SOLVER
     check_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["adamw", "sgd"])
-    factors = dict.fromkeys(method.student.pretrained_backbone.parameters(), solver.BACKBONE_LR_FACTOR)
+    factors = dict.fromkeys(
+        method.student.pretrained_backbone.parameters(), solver.BACKBONE_LR_FACTOR
+    )
     if (hsa := getattr(method.student, "hsa", None)) is not None:
         factors |= dict.fromkeys(hsa.parameters(), solver.HSA_LR_FACTOR)
 

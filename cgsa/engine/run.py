@@ -3,18 +3,17 @@
 import logging
 import secrets
 import time
-from collections.abc import Sequence
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import HookBase
 from detectron2.utils import comm
 
 from cgsa.checkpoint.initialise import StartingWeights
 from cgsa.checkpoint.reading import read_model
 from cgsa.checkpoint.stored import StoredModel, read_torch_file
 from cgsa.console import log_to_console, log_to_file
-from cgsa.engine.budget import seconds_per_step
+from cgsa.data.samples import spread
+from cgsa.engine.budget import rehearse
 from cgsa.engine.checks import check_training_config
 from cgsa.engine.folder import RunFolder
 from cgsa.engine.hooks import Every, SaveCheckpoints, ShowProgress, metrics_writer
@@ -27,6 +26,7 @@ from cgsa.evaluation.scoring import Scores
 from cgsa.memory import keep_freed_memory
 from cgsa.methods import METHODS
 from cgsa.modeling import DetectionModel
+from cgsa.visualization.pictures import has_slots, save_jpeg, slot_sheet
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +39,20 @@ class Run:
     trainer: Trainer
 
     def __init__(
-        self, cfg: CfgNode, *, resume: bool = False, stored: StoredModel | None = None
+        self,
+        cfg: CfgNode,
+        *,
+        resume: bool = False,
+        may_extend: bool = False,
+        stored: StoredModel | None = None,
+        started: float | None = None,
     ) -> None:
-        """`stored` is MODEL.WEIGHTS, where the caller has read that already."""
-        self.started = time.perf_counter()
+        """`may_extend` lets a resumed run have more steps than it was given at first.
+
+        `stored` is MODEL.WEIGHTS, where the caller has read that already, and `started` the
+        moment from which SOLVER.MINUTES count.
+        """
+        self.started = started or time.perf_counter()
         log_to_console()
         keep_freed_memory()
         self.cfg = cfg = cfg.clone()
@@ -61,16 +71,18 @@ class Run:
         self.tests = TestSets(cfg, kept_class_names(cfg))
 
         solver = cfg.SOLVER
-        if solver.MAX_ITER or not solver.MINUTES:
-            set_length(cfg, solver.MAX_ITER or steps_for_epochs(cfg, self.data.epoch_size))
-        elif earlier is not None:
-            set_length(cfg, earlier.SOLVER.MAX_ITER)
+        steps = solver.MAX_ITER or (
+            0 if solver.MINUTES else steps_for_epochs(cfg, self.data.epoch_size)
+        )
         if earlier is not None:
+            extended = may_extend and steps > earlier.SOLVER.MAX_ITER
+            set_length(cfg, earlier.SOLVER.MAX_ITER if extended or not steps else steps)
             self.folder.check_same_run(cfg, earlier)
+        if steps:
+            set_length(cfg, steps)
 
     def train(
         self,
-        hooks: Sequence[HookBase] = (),
         *,
         how_to_go_on: str = "run the same command with --resume to go on",
         reserved_seconds: float = 0.0,
@@ -87,11 +99,12 @@ class Run:
                 trainer.load_state_dict(read_torch_file(self.checkpoint))
                 logger.info("Resuming from %s", self.checkpoint)
             else:
-                self.folder.start(cfg)
+                self.folder.start()
                 if cfg.TEST.AT_START:
                     scores += self.tests.score(method.deployed, "source", "inference_start")
+            self.folder.save_config(cfg)
             if trainer.start_iter < cfg.SOLVER.MAX_ITER:
-                self._register_hooks(hooks, how_to_go_on)
+                self._register_hooks(how_to_go_on)
                 logger.info(
                     "Training for %d steps of %d, on %d images",
                     *(cfg.SOLVER.MAX_ITER, cfg.SOLVER.IMS_PER_BATCH, self.data.epoch_size),
@@ -124,14 +137,14 @@ class Run:
         rehearsal = self.build_trainer(endless)
         building = time.perf_counter() - before
         logger.info("Timing a few steps to fit %g minutes", self.cfg.SOLVER.MINUTES)
-        step, one_off = seconds_per_step(rehearsal, budget)
+        step, one_off = rehearse(rehearsal, budget)
         spent = time.perf_counter() - self.started
         steps = int((budget - spent - building - one_off - reserved_seconds) / step)
         if steps < 1:
             logger.warning("The time is used up before training starts; taking one step")
         return comm.all_gather(max(steps, 1))[0]
 
-    def _register_hooks(self, extra: Sequence[HookBase], how_to_go_on: str) -> None:
+    def _register_hooks(self, how_to_go_on: str) -> None:
         cfg, trainer = self.cfg, self.trainer
 
         def score() -> None:
@@ -142,9 +155,16 @@ class Run:
         trainer.register_hooks(
             [
                 ShowProgress(),
-                *extra,
+                Every(cfg.VIS_PERIOD, self._draw_slots)
+                if main and has_slots(trainer.method.student)
+                else None,
                 Every(cfg.TEST.EVAL_PERIOD, score),
                 metrics_writer(self.folder.path, cfg.SOLVER.MAX_ITER) if main else None,
                 SaveCheckpoints(self.folder, how_to_go_on),
             ]
         )
+
+    def _draw_slots(self) -> None:
+        files = self.data.unlabelled or [sample.file for sample in self.data.labelled]
+        sheet = slot_sheet(self.trainer.method.student, spread(files, 3))
+        save_jpeg(self.folder.path / "slots" / f"{self.trainer.iter + 1:07d}.jpg", sheet)

@@ -16,7 +16,7 @@ from torch import Tensor
 from cgsa.data.loader import Batch, Batches, prefetch
 from cgsa.distributed import mean_over_ranks
 from cgsa.engine.optimizer import build_optimizer
-from cgsa.errors import TrainingError, some
+from cgsa.errors import TrainingError, UserError, some
 from cgsa.methods import Method
 from cgsa.precision import autocast, compute_dtype
 
@@ -127,9 +127,15 @@ class Trainer(SimpleTrainer):
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "skipped_in_a_row": self.skipped_in_a_row,
+            "images": self.method.data.fingerprint,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["images"] != self.method.data.fingerprint:
+            raise UserError(
+                f"the training images are not those that the run in {self.cfg.OUTPUT_DIR} began "
+                "with: restore them, or choose another output folder"
+            )
         self.start_iter = state["iteration"] + 1
         self.method.load_state_dict(state["method"])
         self.optimizer.load_state_dict(state["optimizer"])

@@ -30,7 +30,9 @@ def coco_ap(
         guess["area"] = guess["bbox"][2] * guess["bbox"][3]
 
     with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval_opt(_index(truths, len(ids), labels), _index(guesses, len(ids), labels), "bbox")
+        evaluation = COCOeval_opt(
+            _index(truths, len(ids), labels), _index(guesses, len(ids), labels), "bbox"
+        )
         evaluation.params.maxDets = [100]
         evaluation.evaluate()
         evaluation.accumulate()

@@ -1,18 +1,16 @@
 """Running a model over many images, sharded over the ranks."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from detectron2.structures import Instances
 from detectron2.utils import comm
-from torch import nn
 
 from cgsa.console import track
 from cgsa.data.inference import image_batches
 from cgsa.modeling import DetectionModel
+from cgsa.modeling.base import evaluating
 
 
 class Detections(NamedTuple):
@@ -44,17 +42,6 @@ class Detections(NamedTuple):
 def to_xywh(corners: np.ndarray) -> np.ndarray:
     corners = corners.astype(float)
     return np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1)
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    was_training = model.training
-    try:
-        with torch.no_grad():
-            model.eval()
-            yield
-    finally:
-        model.train(was_training)
 
 
 def detect_files(model: DetectionModel, files: Sequence[str], batch_size: int) -> list[Detections]:

@@ -85,8 +85,12 @@ class Scorer:
         self.labels = sorted(label for label in occurring if names[label] not in dataset.unscored)
         if not self.labels:
             raise UserError(f"{name} has no object of the model's classes, so it cannot be scored")
-        if left_out := [names[at] for at in self.label_of_class if at >= 0 and at not in self.labels]:
-            logger.info("Not in the mean, for want of objects or by convention: %s", some(left_out, 100))
+        if left_out := [
+            names[at] for at in self.label_of_class if at >= 0 and at not in self.labels
+        ]:
+            logger.info(
+                "Not in the mean, for want of objects or by convention: %s", some(left_out, 100)
+            )
 
     def run(
         self, model: DetectionModel, role: str, batch_size: int, folder: Path | None = None

@@ -1,6 +1,8 @@
 """What the trainer needs from a way of learning."""
 
 import math
+import os
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,12 +29,19 @@ class TrainingData:
     def epoch_size(self) -> int:
         return len(self.unlabelled or self.labelled)
 
+    @property
+    def fingerprint(self) -> int:
+        """Of the file names alone, so that the data may move."""
+        files = [*(sample.file for sample in self.labelled), *self.unlabelled]
+        return zlib.crc32(os.fsencode("\n".join(map(os.path.basename, files))))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     steps: int
     steps_per_epoch: float
     warmup_steps: int = 0
+    warmup_factor: float | None = None  # held throughout the warm-up; None: a linear rise
     final_rate_factor: float = 1.0
 
     @classmethod
@@ -42,12 +51,13 @@ class Schedule:
             steps=solver.MAX_ITER,
             steps_per_epoch=data.epoch_size / solver.IMS_PER_BATCH,
             warmup_steps=solver.WARMUP_ITERS,
+            warmup_factor=solver.WARMUP_FACTOR if solver.WARMUP_METHOD == "constant" else None,
             final_rate_factor=solver.FINAL_LR_FACTOR,
         )
 
     def rate_factor(self, step: int) -> float:
         if step < self.warmup_steps:
-            return (step + 1) / self.warmup_steps
+            return self.warmup_factor or (step + 1) / self.warmup_steps
         progress = (step - self.warmup_steps) / max(self.steps - self.warmup_steps, 1)
         return along_cosine(1, self.final_rate_factor, progress)
 
@@ -80,6 +90,11 @@ class Method(nn.Module, ABC):
         """The steps at which `begin_phase` runs and the streams are asked for again."""
         return [0]
 
+    @property
+    def images_to_begin_phase(self) -> int:
+        """How many images `begin_phase` reads, so that a time budget can allow for them."""
+        return 0
+
     def begin_phase(self, step: int) -> None:
         """Work that is done once. A resumed run does not repeat it."""
 
@@ -108,3 +123,9 @@ def draw_scale(scales: Sequence[float]) -> float:
 def record(values: dict[str, float]) -> None:
     """Put diagnostics into the run's metrics."""
     get_event_storage().put_scalars(**values)
+
+
+def record_labels(classes: Tensor, images: int, class_names: Sequence[str]) -> None:
+    per_image = (classes.bincount(minlength=len(class_names)) / images).tolist()
+    record({f"pseudo_labels/{name}": n for name, n in zip(class_names, per_image, strict=True)})
+    record({"pseudo_labels": sum(per_image)})

@@ -1,5 +1,6 @@
-"""Backbones with maps at strides 8, 16 and 32: ResNet-vd, or any timm model."""
+"""Backbones with maps at strides 8, 16 and 32: ResNet-vd, VGG-16, or any timm model."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,10 +9,14 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
+from torchvision.models import vgg
+from torchvision.transforms import Normalize
 
 from cgsa.errors import UserError, check_choice
 from cgsa.hub import fetching
 from cgsa.modeling.layers import ConvNorm
+
+logger = logging.getLogger(__name__)
 
 STRIDES = {"res3": 8, "res4": 16, "res5": 32}
 RESNET_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -26,6 +31,9 @@ class ThreeLevelBackbone(Backbone):
         self._out_feature_channels = dict(zip(STRIDES, channels, strict=True))
         norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
         self.frozen_norms = [norm.requires_grad_(False).eval() for norm in norms if freeze_norm]
+
+    def download_weights(self) -> None:
+        logger.warning("MODEL.WEIGHTS is empty, so the backbone starts untrained")
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -103,7 +111,7 @@ class TimmBackbone(ThreeLevelBackbone):
     def __init__(self, *, name: str, freeze_at: int, freeze_norm: bool) -> None:
         super().__init__()
         self.name = name
-        self.body = self.create_body(pretrained=False)
+        self.body = _create_timm_model(name, features_only=True)
         levels = self.body.feature_info
         strides = levels.reduction()
         if not set(STRIDES.values()) <= set(strides):
@@ -115,11 +123,9 @@ class TimmBackbone(ThreeLevelBackbone):
             self._freeze_through(levels.module_name()[min(freeze_at, len(strides)) - 1])
         self.describe([levels.channels()[level] for level in self.levels], freeze_norm)
 
-    def create_body(self, *, pretrained: bool) -> Any:
-        import timm
-
-        with fetching(f"timm model {self.name}"):
-            return timm.create_model(self.name, pretrained=pretrained, features_only=True)
+    def download_weights(self) -> None:
+        trained = _create_timm_model(self.name, features_only=True, pretrained=True)
+        self.body.load_state_dict(trained.state_dict())
 
     def _freeze_through(self, last: str) -> None:
         for name, module in self.body.named_modules():
@@ -135,6 +141,42 @@ class TimmBackbone(ThreeLevelBackbone):
         if getattr(self.body, "output_fmt", None) == "NHWC":
             picked = [features.permute(0, 3, 1, 2) for features in picked]
         return dict(zip(STRIDES, picked, strict=True))
+
+
+class VGG16(ThreeLevelBackbone):
+    """Gives the pooled outputs of blocks 3, 4 and 5."""
+
+    def __init__(self, *, freeze_at: int) -> None:
+        super().__init__()
+        self.layers = vgg.make_layers(vgg.cfgs["D"])
+        self.normalise = Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+        pools = [n for n, layer in enumerate(self.layers, 1) if isinstance(layer, nn.MaxPool2d)]
+        self.layers[: [0, *pools][min(freeze_at, len(pools))]].requires_grad_(False)
+        self.describe([256, 512, 512], freeze_norm=False)
+
+    def download_weights(self) -> None:
+        trained = _create_timm_model("vgg16.tv_in1k", pretrained=True)
+        self.layers.load_state_dict(trained.features.state_dict())
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        features, pooled = self.normalise(images), []
+        for layer in self.layers:
+            features = layer(features)
+            if isinstance(layer, nn.MaxPool2d):
+                pooled.append(features)
+        return dict(zip(STRIDES, pooled[2:], strict=True))
+
+
+def _create_timm_model(name: str, **options: bool) -> Any:
+    import timm
+
+    with fetching(f"timm model {name}"):
+        return timm.create_model(name, **options)
+
+
+@BACKBONE_REGISTRY.register()
+def build_vgg16_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
+    return VGG16(freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT)
 
 
 @BACKBONE_REGISTRY.register()

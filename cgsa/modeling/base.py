@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -15,6 +16,18 @@ from cgsa.names import kept_rows
 from cgsa.precision import autocast
 
 Inputs = Sequence[dict[str, Any]]  # Detectron2's model input format
+
+
+class Found(NamedTuple):
+    """Detections, best first."""
+
+    boxes: Tensor  # corners as shares of the image
+    scores: Tensor
+    classes: Tensor
+
+    def unbind(self) -> list["Found"]:
+        """A batch's detections, image by image."""
+        return [Found(*one) for one in zip(*self, strict=True)]
 
 
 class DetectionModel(nn.Module, ABC):
@@ -66,8 +79,8 @@ class DetectionModel(nn.Module, ABC):
         """Weighted losses of prepared images. Boxes are in pixels of their `image_size`."""
 
     @abstractmethod
-    def detect(self, images: Tensor) -> Sequence[tuple[Tensor, Tensor, Tensor]]:
-        """For each prepared image: corner boxes as shares of the image, scores and classes."""
+    def detect(self, images: Tensor) -> Sequence[Found]:
+        """What each of a batch of prepared images holds."""
 
     def prepare(self, images: Sequence[Tensor], scale: float = 1.0) -> list[Tensor]:
         """(3, H, W) images in 0..255 to the model's size and device, in 0..1."""
@@ -86,9 +99,20 @@ class DetectionModel(nn.Module, ABC):
             with autocast(self.precision, self.device):
                 found = self.detect(torch.stack([images[index] for index in group]))
             for index, detections in zip(group, found, strict=True):
-                instances = to_instances(*detections, _output_size(batched_inputs[index]))
+                instances = to_instances(detections, _output_size(batched_inputs[index]))
                 results[index] = instances[instances.scores >= self.min_score]
         return [{"instances": results[index]} for index in range(len(images))]
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    was_training = model.training
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        model.train(was_training)
 
 
 def same_size_groups(images: Sequence[Tensor]) -> list[list[int]]:
@@ -99,12 +123,10 @@ def same_size_groups(images: Sequence[Tensor]) -> list[list[int]]:
     return list(groups.values())
 
 
-def to_instances(
-    shares_xyxy: Tensor, scores: Tensor, classes: Tensor, size: tuple[int, int]
-) -> Instances:
+def to_instances(found: Found, size: tuple[int, int]) -> Instances:
     height, width = size
-    boxes = Boxes(shares_xyxy.clamp(0, 1) * shares_xyxy.new_tensor([width, height] * 2))
-    return Instances(size, pred_boxes=boxes, scores=scores, pred_classes=classes)
+    boxes = Boxes(found.boxes.clamp(0, 1) * found.boxes.new_tensor([width, height] * 2))
+    return Instances(size, pred_boxes=boxes, scores=found.scores, pred_classes=found.classes)
 
 
 def _output_size(entry: dict[str, Any]) -> tuple[int, int]:

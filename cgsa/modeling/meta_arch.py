@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cgsa.errors import check_choice
 from cgsa.geometry import cxcywh_to_xyxy
-from cgsa.modeling.base import DetectionModel
+from cgsa.modeling.base import DetectionModel, Found
 from cgsa.modeling.detector import Detector, DetectorOutput, Targets
 from cgsa.modeling.rtdetr.model import RTDETR
 from cgsa.modeling.slots.fusion import QueryFusion
@@ -87,11 +87,11 @@ class SlotAwareDetector(DetectionModel):
     def losses(self, images: Sequence[Tensor], objects: Sequence[Instances]) -> dict[str, Tensor]:
         return self.run(images, [Targets.from_instances(one) for one in objects])[0].losses
 
-    def detect(self, images: Tensor) -> Sequence[tuple[Tensor, Tensor, Tensor]]:
-        return list(zip(*self.best_detections(self.run(images)[0]), strict=True))
+    def detect(self, images: Tensor) -> Sequence[Found]:
+        return self.best_detections(self.run(images)[0]).unbind()
 
-    def best_detections(self, output: DetectorOutput) -> tuple[Tensor, Tensor, Tensor]:
-        """Corner boxes, scores and classes of a batch, best first. There is no NMS."""
+    def best_detections(self, output: DetectorOutput) -> Found:
+        """Of a whole batch. There is no NMS."""
         if self.detector.exclusive_classes:
             scores, classes = output.probabilities.max(-1)
             scores, queries = scores.topk(min(self.max_detections, scores.shape[1]))
@@ -101,7 +101,7 @@ class SlotAwareDetector(DetectionModel):
             scores, pairs = scores.topk(min(self.max_detections, scores.shape[1]))
             queries, classes = pairs // len(self.class_names), pairs % len(self.class_names)
         boxes = output.boxes.gather(1, queries[..., None].expand(-1, -1, 4))
-        return cxcywh_to_xyxy(boxes), scores, classes
+        return Found(cxcywh_to_xyxy(boxes), scores, classes)
 
 
 def _build_detector(cfg: CfgNode) -> Detector:

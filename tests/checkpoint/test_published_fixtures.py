@@ -63,5 +63,7 @@ def test_hsa_gives_the_authors_outputs(fill, tmp_path):
     ):
         np.testing.assert_allclose(vectors, expected[f"{name}_slots"], atol=1e-4)
         np.testing.assert_allclose(level.masks, expected[f"{name}_masks"], atol=1e-5)
-        np.testing.assert_allclose(level.rebuilt[..., :8], expected[f"{name}_rebuilt_first8"], atol=1e-4)
+        np.testing.assert_allclose(
+            level.rebuilt[..., :8], expected[f"{name}_rebuilt_first8"], atol=1e-4
+        )
     assert hsa.tokens.mean.eq(0).all() and hsa.tokens.std.eq(1).all()

@@ -57,7 +57,9 @@ def read_voc(
     return dataset
 
 
-def voc_images(folder: Path, image_root: Path | None = None, *, split: Path | None = None) -> list[str]:
+def voc_images(
+    folder: Path, image_root: Path | None = None, *, split: Path | None = None
+) -> list[str]:
     images = _ImageIndex(folder, image_root)
     return images.files if split is None else [images.find(one) for one in _split_ids(split)]
 
@@ -96,14 +98,18 @@ def _read_sheet(path: Path) -> _Sheet:
         root = ElementTree.parse(path).getroot()
         if root is None or root.tag != "annotation":
             raise ValueError("its root is not <annotation>")
-        width, height = (int(float(root.findtext(f"size/{key}") or 0)) for key in ("width", "height"))
+        width, height = (
+            int(float(root.findtext(f"size/{key}") or 0)) for key in ("width", "height")
+        )
         objects = [(_text(node, "name"), _annotation(node)) for node in root.findall("object")]
         size = (width, height) if width and height else None
         return _Sheet((root.findtext("filename") or "").strip(), size, objects)
 
 
 def _annotation(node: Element) -> Annotation:
-    x1, y1, x2, y2 = (float(_text(node, f"bndbox/{key}")) for key in ("xmin", "ymin", "xmax", "ymax"))
+    x1, y1, x2, y2 = (
+        float(_text(node, f"bndbox/{key}")) for key in ("xmin", "ymin", "xmax", "ymax")
+    )
     difficult = (node.findtext("difficult") or "").strip().lower() in ("1", "true")
     # VOC counts pixels from 1 and includes both ends.
     return Annotation(0, (x1 - 1, y1 - 1, x2, y2), difficult=difficult)

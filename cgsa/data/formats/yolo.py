@@ -70,7 +70,9 @@ def _locate(path: Path, base: str, entry: str) -> Path:
 def _label_file(image: Path) -> Path:
     head, found, tail = image.absolute().as_posix().rpartition("/images/")
     beside = image.with_suffix(".txt")
-    return Path(head, "labels", tail).with_suffix(".txt") if found and not beside.exists() else beside
+    return (
+        Path(head, "labels", tail).with_suffix(".txt") if found and not beside.exists() else beside
+    )
 
 
 def _read_sheet(path: Path, labels: dict[int, int], width: int, height: int) -> list[Annotation]:

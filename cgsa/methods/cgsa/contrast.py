@@ -50,7 +50,9 @@ class SlotContrast(nn.Module):
             self.update_prototypes(queries, classes)
             slots = self.projection(weighted_slots(fine))
             slot_classes = match_slots(slots.detach(), queries, classes)
-            return Contrast(self.loss(slots, slot_classes), self.margin(slots.detach(), slot_classes))
+            return Contrast(
+                self.loss(slots, slot_classes), self.margin(slots.detach(), slot_classes)
+            )
 
     @torch.no_grad()
     def update_prototypes(self, queries: Tensor, classes: Tensor) -> None:

@@ -13,7 +13,7 @@ from cgsa.data.views import WeakAndStrongViews
 from cgsa.distributed import sum_over_ranks
 from cgsa.errors import TrainingError, UserError, check_choice
 from cgsa.methods.average import ModelAverage
-from cgsa.methods.base import Method, TrainingData, draw_scale, record
+from cgsa.methods.base import Method, TrainingData, draw_scale, record, record_labels
 from cgsa.methods.cgsa.contrast import SlotContrast
 from cgsa.methods.cgsa.pseudo_labels import PseudoLabels, select_pseudo_labels
 from cgsa.methods.cgsa.thresholds import Threshold
@@ -96,6 +96,10 @@ class CGSA(Method):
         assert isinstance(model, SlotAwareDetector)
         return model
 
+    @property
+    def images_to_begin_phase(self) -> int:
+        return min(self.norm_images, len(self.data.unlabelled))
+
     def begin_phase(self, step: int) -> None:
         reestimate_norms(self.student, self.data.unlabelled, self.norm_images)
         for model in {self.teacher, self.deployed}:
@@ -142,12 +146,11 @@ class CGSA(Method):
             )
 
     def _record_labels(self, labels: Sequence[PseudoLabels], threshold: float) -> None:
-        names = self.student.class_names
         scores = torch.cat([one.scores for one in labels])
-        counts = torch.cat([one.classes for one in labels]).bincount(minlength=len(names))
-        self.empty_steps *= sum_over_ranks(counts).sum() == 0
-        per_image = (counts / len(labels)).tolist()
-        record({f"pseudo_labels/{name}": n for name, n in zip(names, per_image, strict=True)})
-        record({"threshold": threshold, "pseudo_labels": sum(per_image)})
+        self.empty_steps *= sum_over_ranks(scores.new_tensor(len(scores))) == 0
+        record_labels(
+            torch.cat([one.classes for one in labels]), len(labels), self.student.class_names
+        )
+        record({"threshold": threshold})
         if len(scores):
             record({"pseudo_label_confidence": float(scores.mean())})

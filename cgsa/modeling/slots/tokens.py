@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cgsa.errors import UserError
 from cgsa.geometry import resize
-from cgsa.hub import read_hub_json
+from cgsa.hub import fetching, import_transformers, read_hub_json
 
 Maps = Tensor | Sequence[Tensor]  # a batch, or (C, H, W) maps of different sizes
 
@@ -74,6 +74,10 @@ class ViTTokens(TokenEncoder):
             self.register_buffer(key, values, persistent=False)
         self.requires_grad_(False).eval()
 
+    def download_weights(self) -> None:
+        with fetching(self.description["name"]):
+            self.vit.load_state_dict(self.create_vit(pretrained=True)[0].state_dict())
+
     @abstractmethod
     def create_vit(self, *, pretrained: bool) -> tuple[nn.Module, int, int]:
         """The network without its final norm, its patch size and its width."""
@@ -109,13 +113,12 @@ class TimmTokens(ViTTokens):
 
 class TransformersTokens(ViTTokens):
     def create_vit(self, *, pretrained: bool) -> tuple[nn.Module, int, int]:
-        from transformers import AutoConfig, AutoModel
-
-        config = AutoConfig.for_model(**self.description["config"])
+        transformers = import_transformers()
+        config = transformers.AutoConfig.for_model(**self.description["config"])
         if pretrained:
-            vit = AutoModel.from_pretrained(self.description["name"], config=config)
+            vit = transformers.AutoModel.from_pretrained(self.description["name"], config=config)
         else:
-            vit = AutoModel.from_config(config)
+            vit = transformers.AutoModel.from_config(config)
         vit.layernorm, vit.pooler = nn.Identity(), None
         return vit, config.patch_size, config.hidden_size
 

@@ -1,0 +1,3 @@
+from cgsa.cli import main
+
+main()

@@ -1,0 +1,128 @@
+"""`cgsa adapt`: a detector and a folder of images in, an adapted model and a report out."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from detectron2.config import CfgNode
+
+from cgsa.checkpoint.initialise import build_trained_model
+from cgsa.checkpoint.reading import read_model
+from cgsa.checkpoint.stored import StoredModel
+from cgsa.commands import recipe
+from cgsa.commands.recipe import Location
+from cgsa.console import log_to_console
+from cgsa.data.catalog import image_files
+from cgsa.data.samples import spread
+from cgsa.engine.run import Run
+from cgsa.errors import UserError, check_choice
+from cgsa.evaluation.survey import Survey, survey
+from cgsa.evaluation.verdict import compare
+from cgsa.modeling.inference import freeze_for_inference
+from cgsa.predictor import config_for
+from cgsa.settings import Settings, apply, load_config, shipped_config
+from cgsa.visualization.report import Report
+
+logger = logging.getLogger(__name__)
+
+METHODS = ("cgsa", "mean-teacher", "ssal")
+SURVEY_IMAGES = 48
+SURVEY_SHARE = 0.03  # of the time budget, once before training and once after
+REPORT_SECONDS = 4
+
+
+def adapt(
+    model: Location,
+    images: Location,
+    output: Location,
+    *,
+    classes: Sequence[str] = (),
+    minutes: float | None = None,
+    steps: int | None = None,
+    method: str = "cgsa",
+    val: Location | None = None,
+    val_images: Location | None = None,
+    source: Location | None = None,
+    source_images: Location | None = None,
+    names: Sequence[str] = (),
+    size: int | None = None,
+    variant: str | None = None,
+    settings: Settings | None = None,
+    started: float | None = None,
+) -> Path:
+    """Adapt `model` to `images` and return the output folder. The same call again resumes.
+
+    `settings` are config values by dotted key. `started` is the `time.perf_counter()` from which
+    `minutes` count, by default that of this call.
+    """
+    started = started or time.perf_counter()
+    log_to_console()
+    check_choice("--method", method, METHODS)
+    if (method == "ssal") != (source is not None):
+        raise UserError("--method ssal and --source go together")
+    files = image_files(recipe.absolute(images))
+    stored = read_model(recipe.absolute(model), variant)
+    base = load_config(shipped_config(f"command/{'ssal' if source else 'adapt'}.yaml"))
+    cfg = config_for(stored, classes=classes, names=names, size=size, base=base)
+    cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR = stored.name, str(Path(output).expanduser().resolve())
+    cfg.DATASETS.TRAIN = (recipe.absolute(images),)
+    cfg.DATASETS.TEST = () if val is None else (recipe.data_name(val, val_images),)
+    cfg.DATASETS.SOURCE = () if source is None else (recipe.data_name(source, source_images),)
+    settings = settings or {}
+    apply(cfg, settings)  # before the recipe, which follows them, and after, to overrule it
+    recipe.fit_batch(cfg, len(files))
+    recipe.fit_length(cfg, len(files), minutes, steps)
+    if method != "ssal":
+        recipe.fit_teacher(cfg, stored.settings.get("INPUT.SIZE", cfg.INPUT.SIZE)[0])
+        cfg.ADAPT.CONTRAST.ENABLED = method == "cgsa"
+    if method == "cgsa" and not stored.has("hsa."):
+        recipe.attach_slots(cfg, len(files), minutes)
+    apply(cfg, settings)
+
+    run = Run(cfg, resume=True, stored=stored, started=started)
+    allowed = 60 * SURVEY_SHARE * (minutes or 20)
+    before, seconds = _survey_source(run.cfg, stored, spread(files, SURVEY_IMAGES), allowed)
+    run.train(
+        how_to_go_on="run the same command to go on", reserved_seconds=seconds + REPORT_SECONDS
+    )
+    _write_report(
+        run,
+        before,
+        {
+            "model": Path(model).name,
+            "images": f"{len(files)} in {Path(images).name}",
+            "method": method,
+        },
+    )
+    return run.folder.path
+
+
+def _threshold(cfg: CfgNode) -> float:
+    return cfg.ADAPT.THRESHOLD.LOW
+
+
+def _survey_source(
+    cfg: CfgNode, stored: StoredModel, files: Sequence[str], allowed_seconds: float
+) -> tuple[Survey, float]:
+    cfg = cfg.clone()
+    cfg.MODEL.HSA.ENABLED = stored.has("hsa.")
+    model = freeze_for_inference(build_trained_model(cfg, stored))
+    started = time.perf_counter()
+    result = survey(model, files, _threshold(cfg), allowed_seconds)
+    if not result.files:
+        raise UserError(f"no image in {cfg.DATASETS.TRAIN[0]} can be read")
+    return result, time.perf_counter() - started
+
+
+def _write_report(run: Run, before: Survey, facts: dict[str, object]) -> None:
+    cfg, model = run.cfg, freeze_for_inference(run.trainer.method.deployed)
+    after = survey(model, before.files, _threshold(cfg))
+    verdict = compare(before, after)
+    facts |= {
+        "steps": f"{cfg.SOLVER.MAX_ITER}, of {cfg.SOLVER.IMS_PER_BATCH} images",
+        "classes": ", ".join(model.class_names),
+        "detections count from": f"a score of {_threshold(cfg):g}",
+    }
+    report = Report(facts=facts, before=before, after=after, verdict=verdict, model=model)
+    logger.info("%s See %s", verdict.headline, report.write(run.folder.path))

@@ -1,0 +1,74 @@
+"""The settings that follow from the model, the images and the machine."""
+
+import math
+from os import PathLike
+from pathlib import Path
+
+import yaml
+from detectron2.config import CfgNode
+
+from cgsa.data.catalog import IMAGE_ROOT_MARK
+from cgsa.errors import UserError
+from cgsa.settings import apply, default_config, flatten, shipped_config
+
+Location = str | PathLike[str]
+
+LARGE_INPUT = 500 * 500  # pixels
+# The paper's slots have 20M weights to learn, which takes many images and hours on a GPU.
+PAPER_SLOTS_IMAGES, PAPER_SLOTS_MINUTES = 2500, 120
+LARGEST_TEACHER_SCALE = 1.5
+
+
+def absolute(location: Location) -> str:
+    """So that a saved config works from any folder. Registered and hub names stay as they are."""
+    path = Path(location).expanduser()
+    return str(path.resolve()) if str(location) and path.exists() else str(location)
+
+
+def data_name(data: Location, images: Location | None) -> str:
+    return absolute(data) + ("" if images is None else IMAGE_ROOT_MARK + absolute(images))
+
+
+def on_gpu(cfg: CfgNode) -> bool:
+    return cfg.MODEL.DEVICE.startswith("cuda")
+
+
+def fit_batch(cfg: CfgNode, images: int) -> None:
+    large = math.prod(cfg.INPUT.SIZE) > LARGE_INPUT
+    batch = (4 if on_gpu(cfg) else 2) * (1 if large else 2)
+    cfg.SOLVER.IMS_PER_BATCH = max(min(batch, images), 2)
+
+
+def fit_length(cfg: CfgNode, images: int, minutes: float | None, steps: int | None) -> None:
+    """With neither given: SOLVER.EPOCHS, within what the device does in reasonable time."""
+    if minutes is not None and steps is not None:
+        raise UserError("give --minutes or --steps, not both")
+    if any(length is not None and not 0 < length < math.inf for length in (minutes, steps)):
+        raise UserError("--minutes and --steps must be over 0")
+    if minutes is None and steps is None:
+        wanted = round(cfg.SOLVER.EPOCHS * images / cfg.SOLVER.IMS_PER_BATCH)
+        steps = min(max(wanted, 200), 20_000 if on_gpu(cfg) else 1500)
+    cfg.SOLVER.MINUTES, cfg.SOLVER.MAX_ITER = float(minutes or 0), steps or 0
+
+
+def attach_slots(cfg: CfgNode, images: int, minutes: float | None) -> None:
+    cfg.MODEL.HSA.ENABLED = True
+    long_run = minutes is None or minutes >= PAPER_SLOTS_MINUTES
+    if on_gpu(cfg) and images >= PAPER_SLOTS_IMAGES and long_run:
+        cfg.MODEL.HSA = default_config().MODEL.HSA
+    else:
+        apply(cfg, dict(flatten(yaml.safe_load(shipped_config("fast_slots.yaml").read_text()))))
+
+
+def fit_teacher(cfg: CfgNode, trained_size: int) -> None:
+    if (
+        cfg.MODEL.HUB_CONFIG
+        and yaml.safe_load(cfg.MODEL.HUB_CONFIG)["config"]["model_type"] == "detr"
+    ):
+        # Softmax scores crowd near 1, where the paper's thresholds would pass mostly noise.
+        cfg.ADAPT.THRESHOLD.HIGH, cfg.ADAPT.THRESHOLD.LOW = 0.8, 0.7
+    if cfg.INPUT.KEEP_ASPECT:
+        # These models were trained at many scales, and a teacher that sees more has more to teach.
+        larger = min(max(trained_size / cfg.INPUT.SIZE[0], 1.0), LARGEST_TEACHER_SCALE)
+        cfg.ADAPT.TEACHER_SCALE = larger
+        cfg.INPUT.TRAIN_SCALES = sorted({round(larger / LARGEST_TEACHER_SCALE, 2), 1.0})

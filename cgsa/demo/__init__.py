@@ -1,0 +1,1 @@
+"""A demonstration on drawn scenes, which needs no data set and no download."""

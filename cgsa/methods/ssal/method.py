@@ -1,0 +1,182 @@
+"""SSAL's rounds, and the losses of one step."""
+
+import bisect
+import logging
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.utils.events import get_event_storage
+from torch import Tensor
+
+from cgsa.data.loader import Batch, Stream
+from cgsa.data.views import LabelledView
+from cgsa.errors import UserError
+from cgsa.methods.base import Method, TrainingData, record_labels
+from cgsa.methods.ssal.discriminator import Discriminators
+from cgsa.methods.ssal.mining import Mined, Miner, as_samples
+from cgsa.methods.ssal.tiles import TileView
+from cgsa.modeling import DetectionModel
+from cgsa.modeling.base import Inputs
+from cgsa.modeling.fcos.model import DropoutFCOS
+
+logger = logging.getLogger(__name__)
+
+
+class SSAL(Method):
+    role = "adapted"
+    restarts_optimizer_each_phase = True
+    student: DropoutFCOS
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        round_lengths: Sequence[float],
+        round_rates: Sequence[float],
+        miner: Miner,
+        view: LabelledView,
+        pseudo_labels: bool,
+        discriminators: Discriminators | None,
+        adversarial_weight: float,
+        source_tiles: TileView,
+        target_tiles: TileView,
+        whole_image_share: float,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        ends = [
+            round(self.schedule.steps * end / sum(round_lengths))
+            for end in accumulate(round_lengths)
+        ]
+        self.round_starts, self.round_rates = [0, *ends[:-1]], round_rates
+        self.miner, self.view, self.pseudo_labels = miner, view, pseudo_labels
+        self.discriminators, self.adversarial_weight = discriminators, adversarial_weight
+        self.source_tiles, self.target_tiles = source_tiles, target_tiles
+        self.whole_image_share = whole_image_share
+        self.mined: dict[int, Mined] = {}  # by round; earlier rounds stay for analysis
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, student: DetectionModel, data: TrainingData
+    ) -> dict[str, Any]:
+        node = cfg.SSAL
+        if not isinstance(student, DropoutFCOS):
+            raise UserError(
+                "SSAL adapts FCOS: make the source model with `cgsa train --model fcos`"
+            )
+        if not data.labelled:
+            raise UserError("SSAL needs labelled source data in DATASETS.SOURCE")
+        if len(node.ROUNDS) != len(node.ROUND_LR_FACTORS) or sum(node.ROUNDS) <= 0:
+            raise UserError("SSAL.ROUNDS and SSAL.ROUND_LR_FACTORS need one entry for each round")
+        discriminators = Discriminators(
+            width=cfg.MODEL.FCOS.WIDTH, depth=node.DISCRIMINATOR_CONVS, reversal=node.REVERSAL
+        )
+
+        def tiles(placement: str) -> TileView:
+            return TileView(
+                size=min(cfg.INPUT.SIZE),
+                placement="random" if node.RANDOM_TILES else placement,
+                factor=node.TILE_FACTOR,
+                min_side=node.MIN_TILE_SIDE,
+            )
+
+        return super().from_config(cfg, student, data) | {
+            "round_lengths": node.ROUNDS,
+            "round_rates": node.ROUND_LR_FACTORS,
+            "miner": Miner.from_config(cfg),
+            "view": LabelledView.from_config(cfg),
+            "pseudo_labels": node.PSEUDO_LABELS,
+            "discriminators": discriminators if node.ALIGNMENT else None,
+            "adversarial_weight": node.ADVERSARIAL_WEIGHT,
+            "source_tiles": tiles("around"),
+            "target_tiles": tiles("centred"),
+            "whole_image_share": node.WHOLE_IMAGE_SHARE,
+        }
+
+    @property
+    def phase_starts(self) -> Sequence[int]:
+        return self.round_starts
+
+    @property
+    def images_to_begin_phase(self) -> int:
+        return len(self.data.unlabelled)
+
+    def round_at(self, step: int) -> int:
+        return bisect.bisect(self.round_starts, step) - 1
+
+    def rate_factor(self, step: int) -> float:
+        return self.round_rates[self.round_at(step)] * self.schedule.rate_factor(step)
+
+    def begin_phase(self, step: int) -> None:
+        number = self.round_at(step)
+        mined = self.mined[number] = self.miner.mine(self.student, self.data.unlabelled)
+        stable, too_varied = mined["variance"].sum(0).tolist()
+        figures = {
+            "round/pseudo_labels": len(mined["labels"]),
+            "round/tiles": len(mined["anchors"]),
+            "round/rejected_by_variance": too_varied / max(stable, 1),
+        }
+        get_event_storage().put_scalars(**figures, smoothing_hint=False)
+        message = "Round %d: %d pseudo-labels, %d tile anchors; variance rejects a share of %.3f"
+        logger.info(message, number, *figures.values())
+
+    def streams(self, step: int) -> dict[str, Stream]:
+        mined, files = self.mined[self.round_at(step)], self.data.unlabelled
+        streams = {"source": Stream(self.data.labelled, self.view)}
+        if self._learns_labels(step) or (self.discriminators and self.whole_image_share > 0):
+            streams["target"] = Stream(as_samples(mined["labels"], files), self.view)
+        if self.discriminators and self.whole_image_share < 1:
+            streams["source_tiles"] = Stream(self.data.labelled, self.source_tiles)
+            streams["target_tiles"] = Stream(as_samples(mined["anchors"], files), self.target_tiles)
+        return streams
+
+    def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        source, losses = self._detection_losses(batch["source"], positives_only=False)
+        target = None
+        if self._learns_labels(step):
+            target, parts = self._detection_losses(batch["target"], positives_only=True)
+            losses["loss_pseudo"] = torch.stack(list(parts.values())).sum()
+            self._record_labels(batch["target"])
+        if self.discriminators is not None:
+            if torch.rand(()) < self.whole_image_share:
+                target = target or self._features(batch["target"])
+            else:
+                source, target = (
+                    self._features(batch[f"{domain}_tiles"]) for domain in ("source", "target")
+                )
+            losses["loss_adversarial"] = self.adversarial_weight * self.discriminators(
+                source, target
+            )
+        return losses
+
+    def _learns_labels(self, step: int) -> bool:
+        return self.pseudo_labels and self.round_at(step) > 0
+
+    def _prepare(self, entries: Inputs) -> list[Tensor]:
+        return self.student.prepare([entry["image"] for entry in entries])
+
+    def _features(self, entries: Inputs) -> list[Tensor]:
+        return self.student.features(self._prepare(entries))
+
+    def _detection_losses(
+        self, entries: Inputs, *, positives_only: bool
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        images = self._prepare(entries)
+        objects = [entry["instances"].to(self.student.device) for entry in entries]
+        features = self.student.features(images)
+        return features, self.student.losses_from(
+            features, images, objects, positives_only=positives_only
+        )
+
+    def _record_labels(self, entries: Inputs) -> None:
+        classes = torch.cat([entry["instances"].gt_classes for entry in entries])
+        record_labels(classes, len(entries), self.student.class_names)
+
+    def get_extra_state(self) -> dict[int, Mined]:
+        return self.mined
+
+    def set_extra_state(self, state: dict[int, Mined]) -> None:
+        self.mined = state

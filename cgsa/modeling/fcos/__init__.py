@@ -1,0 +1,1 @@
+"""FCOS, the detector of SSAL."""

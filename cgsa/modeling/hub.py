@@ -1,0 +1,177 @@
+"""DETR-family models from `transformers`, behind the detector interface."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import yaml
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import FrozenBatchNorm2d
+from detectron2.utils import comm
+from torch import Tensor, nn
+
+from cgsa.errors import UserError
+from cgsa.hub import import_transformers
+from cgsa.modeling.detector import Detector, DetectorOutput, QueryOffsets, Targets
+from cgsa.modeling.layers import Fp32Linear
+from cgsa.precision import full_precision
+
+MODEL_TYPES = ("detr", "conditional_detr", "deformable_detr", "d_fine", "rt_detr", "rt_detr_v2")
+_HEADS = re.compile(r"class_|bbox_|score_head|reference_points|ref_point_head|sampling_offsets")
+_SETS_COORDINATE_TYPE = re.compile(r"model\.(decoder_)?input_proj\.\d+")
+
+
+def create_hub_model(description: str, class_names: Sequence[str]) -> Any:
+    """With random weights and no download."""
+    transformers = import_transformers()
+    settings = yaml.safe_load(description)["config"] | {
+        "id2label": dict(enumerate(class_names)),
+        "label2id": {name: index for index, name in enumerate(class_names)},
+    }
+    config = transformers.AutoConfig.for_model(**settings)
+    return transformers.AutoModelForObjectDetection.from_config(config, dtype=torch.float32)
+
+
+class HubDetector(Detector):
+    mean: Tensor
+    std: Tensor
+
+    @configurable
+    def __init__(self, *, model: Any, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.model = model
+        config = model.config
+        two_stage = getattr(config, "two_stage", False)
+        self.num_queries = config.two_stage_num_proposals if two_stage else config.num_queries
+        self.query_width = config.d_model
+        self.exclusive_classes = config.model_type == "detr"
+        self.feature_width = model.model.backbone.intermediate_channel_sizes[-2:][0]
+        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
+        model.loss_function = partial(_loss_in_fp32, model.loss_function, self.num_queries)
+        _prepare_for_half_precision(model)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        if not cfg.MODEL.HUB_CONFIG:
+            raise UserError("MODEL.DETECTOR hub needs a hub name or folder as MODEL.WEIGHTS")
+        preprocessor = yaml.safe_load(cfg.MODEL.HUB_CONFIG)["preprocessor"]
+        normalised = preprocessor["do_normalize"]
+        return {
+            "model": create_hub_model(cfg.MODEL.HUB_CONFIG, cfg.MODEL.CLASS_NAMES),
+            "mean": preprocessor["image_mean"] if normalised else [0.0] * 3,
+            "std": preprocessor["image_std"] if normalised else [1.0] * 3,
+        }
+
+    @property
+    def pretrained_backbone(self) -> nn.Module:
+        return self.model.model.backbone
+
+    def forward(
+        self,
+        images: Tensor | Sequence[Tensor],
+        targets: Sequence[Targets] | None = None,
+        query_offsets: QueryOffsets | None = None,
+    ) -> DetectorOutput:
+        pixels, mask = self._normalise_and_pad(images)
+        labels = None
+        if targets is not None:
+            labels = [{"class_labels": one.classes, "boxes": one.boxes} for one in targets]
+        with self._adding(query_offsets, images):
+            result = self.model(pixel_values=pixels, pixel_mask=mask, labels=labels)
+        # Denoising queries, where there are any, come first.
+        queries, logits, boxes = (
+            values[:, -self.num_queries :].float()
+            for values in (result.last_hidden_state, result.logits, result.pred_boxes)
+        )
+        probabilities = logits.softmax(-1)[..., :-1] if self.exclusive_classes else logits.sigmoid()
+        output = DetectorOutput(queries, probabilities, boxes)
+        if targets is not None:
+            output.losses["loss_detection"] = result.loss + self._touch_all_parameters()
+        return output
+
+    def _normalise_and_pad(self, images: Tensor | Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        if isinstance(images, Tensor):
+            pixels = (images - self.mean) / self.std
+            mask = torch.ones_like(pixels[:, 0])
+        else:
+            height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
+
+            def pad(values: Tensor) -> Tensor:
+                return F.pad(values, [0, width - values.shape[-1], 0, height - values.shape[-2]])
+
+            pixels = torch.stack([pad((image - self.mean) / self.std) for image in images])
+            mask = torch.stack([pad(torch.ones_like(image[0])) for image in images])
+        return pixels.contiguous(memory_format=torch.channels_last), mask
+
+    @contextmanager
+    def _adding(
+        self, query_offsets: QueryOffsets | None, images: Tensor | Sequence[Tensor]
+    ) -> Iterator[None]:
+        """Hooks take the backbone's map out of the model and put the offsets into it."""
+        if query_offsets is None:
+            yield
+            return
+        offsets = []
+
+        def take_features(module: nn.Module, args: object, levels: Any) -> None:
+            features, mask = levels[-2:][0]
+            if not isinstance(images, Tensor):
+                sizes = zip(mask[:, :, 0].sum(1), mask[:, 0].sum(1), strict=True)
+                features = [one[:, :h, :w] for one, (h, w) in zip(features, sizes, strict=True)]
+            offsets.append(query_offsets(features))
+
+        def add_offsets(module: nn.Module, args: object, kwargs: dict[str, Any]) -> None:
+            content = kwargs["inputs_embeds"]
+            denoising = content.shape[1] - self.num_queries
+            kwargs["inputs_embeds"] = content + F.pad(offsets.pop(), [0, 0, denoising, 0])
+
+        with (
+            self.pretrained_backbone.register_forward_hook(take_features),
+            self.model.model.decoder.register_forward_pre_hook(add_offsets, with_kwargs=True),
+        ):
+            yield
+
+    def _touch_all_parameters(self) -> Tensor | float:
+        """Ranks wait for every gradient, and these models skip some when there is no box."""
+        if comm.get_world_size() == 1:
+            return 0.0
+        return 0 * sum(one.sum() for one in self.parameters() if one.requires_grad)
+
+
+def _loss_in_fp32(
+    loss: Callable[..., Any],
+    queries: int,
+    logits: Tensor,
+    labels: object,
+    device: torch.device,
+    boxes: Tensor,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    # Their matchers raise on NaN, where the trainer would rather skip the step.
+    if not (total := logits.sum() + boxes.sum()).isfinite():
+        return total, {}, None
+    # Some releases leave the denoising queries in the last layer's predictions.
+    logits, boxes = logits[:, -queries:].float(), boxes[:, -queries:].float()
+    with full_precision(logits.device):
+        return loss(logits, labels, device, boxes, *args, **kwargs)
+
+
+def _prepare_for_half_precision(model: nn.Module) -> None:
+    """Coordinates and scores stay in fp32, and nothing else is dragged up to it."""
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if type(module) is nn.Linear and _HEADS.search(name):
+            module.__class__ = Fp32Linear  # in place, since several heads may share it
+        elif _SETS_COORDINATE_TYPE.fullmatch(name):
+            module.register_forward_hook(_to_fp32)
+        elif type(module).__name__.endswith("FrozenBatchNorm2d"):
+            model.set_submodule(name, FrozenBatchNorm2d(len(module.get_buffer("weight"))))
+
+
+def _to_fp32(module: nn.Module, args: object, output: Tensor) -> Tensor:
+    return output.float()

@@ -1,0 +1,16 @@
+_BASE_: cgsa.yaml
+METHOD: cgsa
+SOLVER:
+  EPOCHS: 12.0
+  IMS_PER_BATCH: 16
+  BASE_LR: 0.0001
+EMA:
+  MOMENTUM: 0.9993
+  RAMP_STEPS: 0
+ADAPT:
+  THRESHOLD:
+    SCHEDULE: cosine
+    HIGH: 0.55
+    LOW: 0.4
+  CONTRAST:
+    WEIGHT: 0.05

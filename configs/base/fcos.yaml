@@ -1,0 +1,33 @@
+# FCOS on VGG-16, as in Every Pixel Matters. docs/ssal.md says which values are our choice.
+MODEL:
+  META_ARCHITECTURE: DropoutFCOS
+  BACKBONE:
+    NAME: build_vgg16_backbone
+    FREEZE_AT: 2
+  HSA:
+    ENABLED: False
+INPUT:
+  KEEP_ASPECT: True
+  SIZE: [800, 1333]
+  SOURCE:
+    PHOTOMETRIC: 0.0
+    ZOOM_OUT: 0.0
+    IOU_CROP: 0.0
+SOLVER:
+  MAX_ITER: 20000
+  IMS_PER_BATCH: 3  # for each stream
+  OPTIMIZER: sgd
+  BASE_LR: 0.005
+  BACKBONE_LR_FACTOR: 1.0
+  BIAS_LR_FACTOR: 2.0
+  WEIGHT_DECAY_BIAS: 0.0
+  WEIGHT_DECAY_NORM: 0.0001
+  WARMUP_ITERS: 500
+  WARMUP_METHOD: constant
+  WARMUP_FACTOR: 0.3333
+  CLIP_NORM: 0.0
+EMA:
+  MOMENTUM: 0.0  # no averaging
+TEST:
+  DETECTIONS_PER_IMAGE: 100
+VERSION: 2

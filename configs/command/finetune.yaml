@@ -1,0 +1,12 @@
+_BASE_: base.yaml
+METHOD: supervised
+INPUT:
+  SOURCE:
+    MAX_ZOOM_OUT: 1.5
+    MIN_CROP: 0.6
+SOLVER:
+  EPOCHS: 20.0
+  HSA_LR_FACTOR: 4.0
+  FINAL_LR_FACTOR: 0.05
+EMA:
+  HORIZON: 0.03

@@ -1,0 +1,7 @@
+_BASE_: ../small/ssal_dagger.yaml
+SOLVER:
+  EPOCHS: 10.0
+  CHECKPOINT_PERIOD: 200
+  CHECKPOINTS_KEPT: 1
+TEST:
+  AT_START: True

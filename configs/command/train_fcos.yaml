@@ -1,0 +1,5 @@
+_BASE_: ../small/fcos_source.yaml
+SOLVER:
+  EPOCHS: 20.0
+  CHECKPOINT_PERIOD: 200
+  CHECKPOINTS_KEPT: 1

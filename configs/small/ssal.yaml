@@ -1,0 +1,15 @@
+# Give DATASETS.SOURCE (labelled), DATASETS.TRAIN (the target images) and DATASETS.TEST.
+_BASE_: fcos_source.yaml
+METHOD: ssal
+MODEL:
+  WEIGHTS: output/small/fcos_source/model_final.pth
+SOLVER:
+  MAX_ITER: 400
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.0003
+  FINAL_LR_FACTOR: 0.2
+SSAL:
+  ROUND_LR_FACTORS: [1.0, 1.0, 1.0]
+  DISCRIMINATOR_CONVS: 2
+  REVERSAL: 0.3  # the paper's 0.01 needs its 25,000 steps to have an effect
+OUTPUT_DIR: output/small/ssal

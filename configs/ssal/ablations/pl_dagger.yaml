@@ -1,0 +1,4 @@
+_BASE_: ../ssal_sim10k.yaml
+SSAL:
+  VARIANCE_TEST: true
+OUTPUT_DIR: output/ssal/pl_dagger

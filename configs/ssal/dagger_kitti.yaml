@@ -1,0 +1,6 @@
+_BASE_: ssal_kitti.yaml
+SSAL:
+  VARIANCE_TEST: True
+  EXTENDED_TILES: True
+  WHOLE_IMAGE_SHARE: 0.5
+OUTPUT_DIR: output/ssal/dagger_kitti

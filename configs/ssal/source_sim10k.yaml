@@ -1,0 +1,7 @@
+_BASE_: ../base/fcos.yaml
+MODEL:
+  CLASS_NAMES: [car]
+DATASETS:
+  TRAIN: [sim10k_train]
+  TEST: [cityscapes_val]
+OUTPUT_DIR: output/ssal/source_sim10k

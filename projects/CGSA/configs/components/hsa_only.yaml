@@ -1,0 +1,5 @@
+_BASE_: ../adapt.yaml
+ADAPT:
+  CONTRAST:
+    ENABLED: false
+OUTPUT_DIR: output/ablations/hsa_only

@@ -1,0 +1,4 @@
+_BASE_: ../adapt.yaml
+ADAPT:
+  TEACHER: periodic
+OUTPUT_DIR: output/ablations/periodic_teacher

@@ -1,0 +1,5 @@
+_BASE_: ../adapt.yaml
+ADAPT:
+  THRESHOLD:
+    SCHEDULE: exponential
+OUTPUT_DIR: output/ablations/exponential
