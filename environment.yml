@@ -5,21 +5,22 @@ channels:
 dependencies:
   - python=3.12
   - detectron2=0.6=cpu*
+  - defusedxml
+  - jinja2
+  - matplotlib-base
   - py-opencv
+  - rich
+  - safetensors
+  - scikit-learn
   - scipy
   - timm
-  - safetensors
-  - rich
-  - matplotlib-base
-  - jinja2
-  - scikit-learn
-  - defusedxml
-  - transformers
+  - transformers>=5
   - onnx
-  - onnxruntime
   - onnxscript
+  - onnxruntime
+  - mypy
   - pytest
   - pytest-xdist
   - ruff
-  - mypy
   - pip
+  - setuptools>=77

@@ -91,6 +91,7 @@ def _add_hsa(model: CfgNode) -> None:
     node.DECODER_WIDTH = 2048
     node.ITERATIONS = 3
     node.DROPOUT = 0.1
+    node.GUIDED = False  # not in the paper: attention guides masks and children, for short runs
     node.LOSS = "mse"  # or l1
     node.LOSS_WEIGHT = 1.0
     node.FINE_TOKEN_SHARE = 1.0  # under 1, an approximation: the finest level trains on a sample

@@ -32,10 +32,14 @@ class Predictor:
         self.role = role
         self.class_names = model.class_names
 
-    @torch.no_grad()
     def __call__(self, picture: Picture) -> Instances:
         """Detections, best first, in a file, a PIL image or a BGR array as OpenCV reads it."""
-        return self.model([{"image": _to_tensor(picture)}])[0]["instances"].to("cpu")
+        return self.batch([picture])[0]
+
+    @torch.no_grad()
+    def batch(self, pictures: Sequence[Picture]) -> list[Instances]:
+        outputs = self.model([{"image": _to_tensor(picture)} for picture in pictures])
+        return [output["instances"].to("cpu") for output in outputs]
 
 
 def load(

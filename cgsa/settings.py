@@ -35,6 +35,11 @@ def shipped_config(name: str) -> Path:
     return inside if inside.exists() else package.parent / "configs" / name
 
 
+def shipped_settings(name: str) -> Settings:
+    """What one shipped file sets, to lay over another config."""
+    return dict(flatten(yaml.safe_load(shipped_config(name).read_bytes())))
+
+
 def load_config(path: str | Path, options: Sequence[str] = ()) -> CfgNode:
     """A config file, then `KEY VALUE` pairs over it. `cgsa://NAME` is a shipped one."""
     if str(path).startswith("cgsa://"):

@@ -3,6 +3,7 @@ MODEL:
   HSA:
     ENABLED: True
     ENCODER: backbone
+    GUIDED: True
     GRID: 16
     WIDTH: 128
     DECODER_WIDTH: 128

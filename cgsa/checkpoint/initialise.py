@@ -51,8 +51,11 @@ class StartingWeights:
             node.KEEP_CLASSES = node.KEEP_CLASSES or known.get("MODEL.KEEP_CLASSES", [])
         node.HUB_CONFIG = node.HUB_CONFIG or known.get("MODEL.HUB_CONFIG", "")
         node.RTDETR.DISCRETE_SAMPLING |= known.get("MODEL.RTDETR.DISCRETE_SAMPLING", False)
+        of_slots = self.slots.settings if self.slots else known
+        if not of_slots.get("MODEL.HSA.ENABLED"):
+            of_slots = {}
+        node.HSA.GUIDED = of_slots.get("MODEL.HSA.GUIDED", node.HSA.GUIDED)
         if node.HSA.ENABLED and node.HSA.ENCODER != "backbone":
-            of_slots = self.slots.settings if self.slots else known
             node.HSA.ENCODER_DESCRIPTION = (
                 of_slots.get("MODEL.HSA.ENCODER_DESCRIPTION")
                 or node.HSA.ENCODER_DESCRIPTION

@@ -60,6 +60,7 @@ def import_hsa(name: str, weights: State) -> StoredModel:
         raise UserError(f"{name} holds only part of the slots: {error} is missing") from error
     settings = {
         "MODEL.HSA.ENABLED": True,
+        "MODEL.HSA.GUIDED": False,
         "MODEL.HSA.ENCODER": VIT,
         # These slots were trained on pixels without the ViT's own normalisation.
         "MODEL.HSA.ENCODER_DESCRIPTION": describe_vit(VIT, raw_pixels=True),

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 
 from cgsa.data.catalog import IMAGE_ROOT_MARK
 from cgsa.errors import UserError
-from cgsa.settings import apply, default_config, flatten, shipped_config
+from cgsa.settings import apply, default_config, shipped_settings
 
 Location = str | PathLike[str]
 
@@ -57,7 +57,7 @@ def attach_slots(cfg: CfgNode, images: int, minutes: float | None) -> None:
     if on_gpu(cfg) and images >= PAPER_SLOTS_IMAGES and long_run:
         cfg.MODEL.HSA = default_config().MODEL.HSA
     else:
-        apply(cfg, dict(flatten(yaml.safe_load(shipped_config("fast_slots.yaml").read_text()))))
+        apply(cfg, shipped_settings("fast_slots.yaml"))
 
 
 def fit_teacher(cfg: CfgNode, trained_size: int) -> None:

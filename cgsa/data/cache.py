@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def cached(name: str, files: Sequence[Path], scan: Callable[[], Any]) -> Any:
-    """`scan()` as JSON gives it back. The cache is not beside the data, which is often read-only."""
+    """`scan()` as JSON gives it back. It is not kept beside the data, often read-only."""
     stamps = [
         (str(file.resolve()), (info := file.stat()).st_size, info.st_mtime_ns) for file in files
     ]

@@ -1,4 +1,4 @@
-"""Finding and reading pictures. Everywhere, a picture is what a viewer shows: upright, 8-bit RGB."""
+"""Finding and reading pictures. A picture is always what a viewer shows: upright, 8-bit RGB."""
 
 import os
 from collections.abc import Iterator

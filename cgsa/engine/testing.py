@@ -49,21 +49,28 @@ class TestSets:
         return f"{index}/" if len(self.scorers) > 1 else ""
 
 
-def evaluate_only(cfg: CfgNode, *, resume: bool = False) -> list[Scores]:
-    """Score MODEL.WEIGHTS or, with `resume`, the last checkpoint in OUTPUT_DIR."""
+def load_for_inference(cfg: CfgNode) -> tuple[DetectionModel, str]:
+    """The model of a config with MODEL.WEIGHTS in it, and what results should call it."""
     log_to_console()
     keep_freed_memory()
     cfg = cfg.clone()
     check_model_config(cfg)
-    folder = RunFolder(cfg.OUTPUT_DIR)
-    weights = (resume and folder.last_checkpoint()) or cfg.MODEL.WEIGHTS
-    if not weights or not cfg.DATASETS.TEST:
-        raise UserError("--eval-only needs MODEL.WEIGHTS and DATASETS.TEST")
-    stored = read_model(str(weights))
-    # Slots that were never trained add nothing, so a model without them is scored as it is.
+    if not cfg.MODEL.WEIGHTS:
+        raise UserError("MODEL.WEIGHTS is empty: name the model to run")
+    stored = read_model(cfg.MODEL.WEIGHTS)
+    # Slots that were never trained add nothing, so a model without them runs as it is.
     cfg.MODEL.HSA.ENABLED &= stored.has("hsa.")
-    model = freeze_for_inference(build_trained_model(cfg, stored))
+    return freeze_for_inference(build_trained_model(cfg, stored)), stored.role
+
+
+def evaluate_only(cfg: CfgNode, *, resume: bool = False) -> list[Scores]:
+    """Score MODEL.WEIGHTS or, with `resume`, the last checkpoint in OUTPUT_DIR."""
+    if not cfg.DATASETS.TEST:
+        raise UserError("--eval-only needs DATASETS.TEST")
+    cfg, folder = cfg.clone(), RunFolder(cfg.OUTPUT_DIR)
+    cfg.MODEL.WEIGHTS = str((resume and folder.last_checkpoint()) or cfg.MODEL.WEIGHTS)
+    model, role = load_for_inference(cfg)
     tests = TestSets(cfg, model.class_names)
     folder.path.mkdir(parents=True, exist_ok=True)
     with log_to_file(folder.path):
-        return tests.score(model, stored.role)
+        return tests.score(model, role)

@@ -21,7 +21,7 @@ def compare(before: Survey, after: Survey) -> Verdict:
     steadier = after.agreement - before.agreement
     images = len(after.files)
     reasons = [
-        f"It finds {now / images:.1f} objects an image; the source model found {then / images:.1f}.",
+        f"It finds {now / images:.1f} objects an image; the source model, {then / images:.1f}.",
         f"{after.agreement:.0%} of its detections are found again in the mirrored image; "
         f"for the source model, {before.agreement:.0%}.",
     ]

@@ -15,7 +15,7 @@ from cgsa.modeling.base import DetectionModel, Found
 from cgsa.modeling.detector import Detector, DetectorOutput, Targets
 from cgsa.modeling.rtdetr.model import RTDETR
 from cgsa.modeling.slots.fusion import QueryFusion
-from cgsa.modeling.slots.hierarchy import SlotHierarchy, Slots
+from cgsa.modeling.slots.hierarchy import GuidedSlotHierarchy, SlotHierarchy, Slots
 from cgsa.modeling.slots.tokens import Maps, TokenEncoder, build_token_encoder
 
 
@@ -56,7 +56,8 @@ class SlotAwareDetector(DetectionModel):
         hsa = None
         if cfg.MODEL.HSA.ENABLED:
             tokens = build_token_encoder(cfg, detector.feature_width)
-            hierarchy = SlotHierarchy(cfg, tokens.grid**2, tokens.width)
+            kind = GuidedSlotHierarchy if cfg.MODEL.HSA.GUIDED else SlotHierarchy
+            hierarchy = kind(cfg, tokens.grid, tokens.width)
             hsa = HSA(tokens=tokens, hierarchy=hierarchy, weight=cfg.MODEL.HSA.LOSS_WEIGHT)
         return super().from_config(cfg) | {"detector": detector, "hsa": hsa}
 

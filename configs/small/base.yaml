@@ -1,4 +1,5 @@
 # A model that trains in minutes on two CPU cores. Give DATASETS.TRAIN and DATASETS.TEST.
+_BASE_: ../fast_slots.yaml
 MODEL:
   BACKBONE:
     NAME: build_timm_feature_backbone
@@ -11,11 +12,6 @@ MODEL:
     QUERIES: 100
     DENOISING:
       QUERIES: 40
-  HSA:
-    ENCODER: facebook/dinov2-small
-    ENCODER_SIZE: 196
-    WIDTH: 128
-    DECODER_WIDTH: 192
 INPUT:
   SIZE: [256, 256]
 SOLVER:
@@ -24,4 +20,3 @@ SOLVER:
 EMA:
   MOMENTUM: -1.0
   RAMP_STEPS: 0
-VERSION: 2

@@ -1,15 +1,19 @@
 """Against outputs of the authors' own code. Runs where CGSA_SHARED, or ../shared, has them."""
 
+import argparse
 import json
 import runpy
 
 import numpy as np
 import pytest
+import timm
 import torch
 from scipy.optimize import linear_sum_assignment
 
 import cgsa
 from cgsa.checkpoint.initialise import StartingWeights
+from cgsa.checkpoint.reading import read_model
+from cgsa.errors import UserError
 from tests.helpers import SHARED, config
 
 FIXTURES = SHARED / "checkpoints"
@@ -67,3 +71,58 @@ def test_hsa_gives_the_authors_outputs(fill, tmp_path):
             level.rebuilt[..., :8], expected[f"{name}_rebuilt_first8"], atol=1e-4
         )
     assert hsa.tokens.mean.eq(0).all() and hsa.tokens.std.eq(1).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "layers", "discrete"),
+    [
+        ("rtdetrv2_r50vd_m_7x", None, 3, False),
+        ("r50vd_dsp_1x", None, 6, True),
+        ("a_m", "plain", 6, False),
+    ],
+)
+def test_hidden_variants_come_from_the_name_or_the_option(
+    fill, tmp_path, log, name, variant, layers, discrete
+):
+    weights = filled(fill, "rtdetrv2_r50vd")["ema"]["module"]
+    torch.save(
+        {"model": {f"module.{key}": value for key, value in weights.items()}},
+        tmp_path / f"{name}.pth",
+    )
+    settings = read_model(str(tmp_path / f"{name}.pth"), variant).settings
+    assert (settings["MODEL.RTDETR.LAYERS"], settings["MODEL.RTDETR.DISCRETE_SAMPLING"]) == (
+        layers,
+        discrete,
+    )
+    assert ("as RT-DETR variant" in log.text) == (variant is None)
+
+
+def test_a_whole_checkpoint_of_cgsas_authors(fill, tmp_path):
+    detector = filled(fill, "rtdetrv2_r18vd")["ema"]["module"]
+    for key, value in detector.items():
+        if "score_head" in key or "class_embed" in key:
+            detector[key] = value[72:].clone()  # 8 classes
+    for layer, outputs in [(0, 256), (2, 12 * 256)]:
+        detector[f"decoder.slot_mapper.net.{layer}.weight"] = torch.randn(outputs, 256) / 16
+        detector[f"decoder.slot_mapper.net.{layer}.bias"] = torch.randn(outputs)
+    vit = timm.create_model("vit_base_patch16_224", num_classes=0).state_dict()
+    content = {
+        "ema": {"module": detector, "updates": 5},
+        "dinosaur": filled(fill, "hsa")["model"],
+        "vis_encoder": {f"model.{key}": value for key, value in vit.items()},
+        "args": argparse.Namespace(seed=0),
+    }
+    torch.save(content, tmp_path / "best.pth")
+    predictor = cgsa.load(tmp_path / "best.pth", names=list("abcdefgh"), size=128, precision="fp32")
+    model = predictor.model
+    assert torch.equal(
+        model.hsa.tokens.vit.blocks[11].mlp.fc2.weight.cpu(), vit["blocks.11.mlp.fc2.weight"]
+    )
+    image = np.full((50, 60, 3), 99, np.uint8)
+    with_slots = predictor(image).scores
+    model.hsa = None
+    assert not torch.allclose(with_slots, predictor(image).scores)
+
+    torch.save({"model": detector | {"decoder.surprise": torch.zeros(1)}}, tmp_path / "odd.pth")
+    with pytest.raises(UserError, match=r"decoder\.surprise"):
+        cgsa.load(tmp_path / "odd.pth")

@@ -75,14 +75,6 @@ class SSAL(Method):
             width=cfg.MODEL.FCOS.WIDTH, depth=node.DISCRIMINATOR_CONVS, reversal=node.REVERSAL
         )
 
-        def tiles(placement: str) -> TileView:
-            return TileView(
-                size=min(cfg.INPUT.SIZE),
-                placement="random" if node.RANDOM_TILES else placement,
-                factor=node.TILE_FACTOR,
-                min_side=node.MIN_TILE_SIDE,
-            )
-
         return super().from_config(cfg, student, data) | {
             "round_lengths": node.ROUNDS,
             "round_rates": node.ROUND_LR_FACTORS,
@@ -91,8 +83,8 @@ class SSAL(Method):
             "pseudo_labels": node.PSEUDO_LABELS,
             "discriminators": discriminators if node.ALIGNMENT else None,
             "adversarial_weight": node.ADVERSARIAL_WEIGHT,
-            "source_tiles": tiles("around"),
-            "target_tiles": tiles("centred"),
+            "source_tiles": TileView.from_config(cfg, "around"),
+            "target_tiles": TileView.from_config(cfg, "centred"),
             "whole_image_share": node.WHOLE_IMAGE_SHARE,
         }
 

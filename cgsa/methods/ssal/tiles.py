@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from detectron2.config import CfgNode
 
 from cgsa.data.framing import Window
 from cgsa.data.images import read_image
@@ -21,6 +22,15 @@ class TileView:
     placement: str  # centred on the box, anywhere "around" it, or "random" with no regard to it
     factor: float = 5.0
     min_side: int = 64
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, placement: str) -> "TileView":
+        return cls(
+            size=min(cfg.INPUT.SIZE),
+            placement="random" if cfg.SSAL.RANDOM_TILES else placement,
+            factor=cfg.SSAL.TILE_FACTOR,
+            min_side=cfg.SSAL.MIN_TILE_SIDE,
+        )
 
     def __call__(self, sample: Sample, random: np.random.Generator) -> dict[str, Any]:
         image = read_image(sample.file)

@@ -1,6 +1,6 @@
 """Slot attention (Eq. 1).
 
-B token sets, N tokens, K slots.
+B images, P parents, N tokens, n slots for each parent.
 """
 
 import torch
@@ -27,21 +27,24 @@ class SlotAttention(nn.Module):
         self.mlp = MLP(width, 4 * width, width)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, tokens: Tensor, noise: Tensor) -> Tensor:
-        """Bind (B, N, token width) tokens to slots that start from (B, K, width) noise."""
+    def forward(
+        self, tokens: Tensor, noise: Tensor, claims: Tensor | float = 1.0
+    ) -> tuple[Tensor, Tensor]:
+        """(B, P, n, width) slots, and the (B, P, n, N) logits of their last round of attention.
+
+        `tokens` are (B, P or 1, N, token width), `noise` has the slots' shape, and `claims`
+        (B, P, 1, N) is how much each token counts for each parent.
+        """
         inputs = self.embed_norm(self.embed(self.token_norm(tokens)))
         keys, values = self.key(inputs).float(), self.value(inputs).float()
         slots = self.mean + self.log_sigma.exp() * noise
         # A handful of slots costs nothing in fp32, and the recurrence would compound rounding.
         with full_precision(tokens.device):
             for _ in range(self.iterations):
-                slots = self._iterate(slots, keys, values)
-        return slots
-
-    def _iterate(self, slots: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        logits = self.query(self.slot_norm(slots)) @ keys.mT / slots.shape[-1] ** 0.5
-        # The softmax runs across the slots: that is what makes them compete for tokens.
-        shares = logits.softmax(1) + 1e-8
-        updates = shares / shares.sum(-1, keepdim=True) @ values
-        slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(slots)
-        return slots + self.dropout(self.mlp(self.mlp_norm(slots)))
+                logits = self.query(self.slot_norm(slots)) @ keys.mT / slots.shape[-1] ** 0.5
+                # The softmax runs across the slots: that is what makes them compete for tokens.
+                shares = logits.softmax(-2) * claims + 1e-8
+                updates = shares / shares.sum(-1, keepdim=True) @ values
+                slots = self.gru(updates.flatten(0, 2), slots.flatten(0, 2)).view_as(slots)
+                slots = slots + self.dropout(self.mlp(self.mlp_norm(slots)))
+        return slots, logits

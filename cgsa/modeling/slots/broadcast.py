@@ -29,9 +29,10 @@ class BroadcastDecoder(nn.Module):
         """(B, K, N, d): what each slot would put at each position, unmasked."""
         return self.to_token(states).transpose(1, 2)
 
-    def rebuild(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, N, d) rebuilt tokens and (B, K, N) masks."""
-        masks = self.to_mask(states).squeeze(-1).float().softmax(-1)
+    def rebuild(self, states: Tensor, prior: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """(B, N, d) rebuilt tokens and (B, K, N) masks, whose logits `prior` is added to."""
+        logits = self.to_mask(states).squeeze(-1).float()
+        masks = (logits if prior is None else logits + prior.mT).softmax(-1)
         # The masks sum to one, so mixing before the last layer equals mixing after it.
         mixed = (masks[:, :, None] @ states).squeeze(2)
         return self.to_token(mixed).float(), masks.mT

@@ -44,13 +44,13 @@ class SlotLevel(nn.Module):
         self.decoder = decoder
         self.register_buffer("start_noise", noise)  # (parents, n, width)
 
-    def forward(self, parent_maps: Tensor) -> Tensor:
-        """Split all (B, parents, N, d) maps at once into (B, parents * n, width) slots."""
-        noise = self.start_noise.repeat(parent_maps.shape[0], 1, 1)
+    def forward(self, parent_maps: Tensor, claims: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
+        """All parents at once: (B, K, width) slots and (B, parents, n, N) attention logits."""
+        noise = self.start_noise.expand(parent_maps.shape[0], -1, -1, -1)
         if self.training:
-            noise = torch.randn_like(noise)
-        slots = self.attention(parent_maps.flatten(0, 1), noise)
-        return slots.unflatten(0, (-1, len(self.start_noise))).flatten(1, 2)
+            noise = torch.randn(noise.shape, device=noise.device)
+        slots, logits = self.attention(parent_maps, noise, claims)
+        return slots.flatten(1, 2), logits
 
 
 class SlotHierarchy(nn.Module):
@@ -58,7 +58,7 @@ class SlotHierarchy(nn.Module):
     def __init__(
         self,
         *,
-        tokens: int,
+        grid: int,
         token_width: int,
         slots: int = 5,
         depth: int = 2,
@@ -73,8 +73,8 @@ class SlotHierarchy(nn.Module):
         check_choice("MODEL.HSA.LOSS", loss, RECONSTRUCTION_LOSSES)
         self.distance = RECONSTRUCTION_LOSSES[loss]
         self.num_slots, self.width = slots**depth, width
-        self.fine_tokens = max(round(tokens * fine_token_share), 1)
-        self.positions = nn.Parameter(torch.randn(tokens, width) * 0.02)
+        self.fine_tokens = max(round(grid**2 * fine_token_share), 1)
+        self.positions = nn.Parameter(_wave_positions(grid, width))
         fixed = torch.Generator().manual_seed(0)
         self.levels = nn.ModuleList(
             SlotLevel(
@@ -88,10 +88,10 @@ class SlotHierarchy(nn.Module):
         )
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, tokens: int, token_width: int) -> dict[str, Any]:
+    def from_config(cls, cfg: CfgNode, grid: int, token_width: int) -> dict[str, Any]:
         node = cfg.MODEL.HSA
         return {
-            "tokens": tokens,
+            "grid": grid,
             "token_width": token_width,
             "slots": node.SLOTS,
             "depth": node.DEPTH,
@@ -105,15 +105,14 @@ class SlotHierarchy(nn.Module):
 
     def forward(self, tokens: Tensor, reconstruct: bool) -> Slots:
         """Without `reconstruct` the finest decoder, by far the dearest part, does not run."""
-        result = Slots()
-        maps = tokens[:, None]
+        result, maps = Slots(), tokens[:, None]
         for level in self.levels:
             assert isinstance(level, SlotLevel)
-            result.vectors.append(level(maps))
+            result.vectors.append(level(maps)[0])
             finest = level is self.levels[-1]
             if finest and not reconstruct:
                 break
-            kept = self._fine_sample() if finest else slice(None)
+            kept = self._tokens_to_rebuild(level)
             states = level.decoder(result.vectors[-1], self.positions[kept])
             if reconstruct:
                 rebuilt, masks = level.decoder.rebuild(states)
@@ -126,8 +125,40 @@ class SlotHierarchy(nn.Module):
         errors = [self.distance(level.rebuilt, level.tokens) for level in slots.reconstructions]
         return torch.stack(errors).sum()
 
-    def _fine_sample(self) -> Tensor | slice:
-        if self.training and self.fine_tokens < len(self.positions):
+    def _tokens_to_rebuild(self, level: SlotLevel) -> Tensor | slice:
+        if self.training and level is self.levels[-1] and self.fine_tokens < len(self.positions):
             order = torch.randperm(len(self.positions), device=self.positions.device)
             return order[: self.fine_tokens]
         return slice(None)
+
+
+class GuidedSlotHierarchy(SlotHierarchy):
+    """Not in the paper: slots that follow the picture after hundreds of steps, not many thousands.
+
+    A decoder takes long to learn to paint a layout, and until then every mask is flat. Here a mask
+    starts from its slot's attention, and a parent hands its children the tokens that it claims in
+    place of its decoded map. Inference needs no decoder at all.
+    """
+
+    def forward(self, tokens: Tensor, reconstruct: bool) -> Slots:
+        result = Slots()
+        # What all tokens of an image share cannot tell them apart, and would drown what can.
+        centred = (tokens - tokens.mean(1, keepdim=True))[:, None]
+        log_claims = torch.zeros_like(centred[..., 0])  # (B, K, N), down the line of parents
+        for level in self.levels:
+            assert isinstance(level, SlotLevel)
+            vectors, logits = level(centred, log_claims[:, :, None].exp())
+            log_claims = (log_claims[:, :, None] + logits.log_softmax(2)).flatten(1, 2)
+            result.vectors.append(vectors)
+            if reconstruct:
+                kept = self._tokens_to_rebuild(level)
+                states = level.decoder(vectors, self.positions[kept])
+                rebuilt, masks = level.decoder.rebuild(states, log_claims[..., kept])
+                result.reconstructions.append(Reconstruction(centred[:, 0, kept], rebuilt, masks))
+        return result
+
+
+def _wave_positions(grid: int, width: int) -> Tensor:
+    """Smooth waves of unit size, which a decoder can draw regions with from the first step."""
+    cells = torch.cartesian_prod(*[torch.linspace(0, 1, grid)] * 2)
+    return (cells @ (5 * torch.randn(2, width)) + 2 * torch.pi * torch.rand(width)).sin()

@@ -1,0 +1,26 @@
+name: cgsa
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6=cuda*
+  - defusedxml
+  - jinja2
+  - matplotlib-base
+  - py-opencv
+  - rich
+  - safetensors
+  - scikit-learn
+  - scipy
+  - timm
+  - transformers>=5
+  - onnx
+  - onnxscript
+  - onnxruntime
+  - mypy
+  - pytest
+  - pytest-xdist
+  - ruff
+  - pip
+  - setuptools>=77

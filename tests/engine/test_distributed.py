@@ -1,0 +1,41 @@
+import torch
+from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
+
+from cgsa.engine.launch import launch
+from cgsa.engine.run import Run
+from cgsa.methods.cgsa.thresholds import Threshold
+from tests.helpers import assert_same_tensors, config
+
+
+def adapt_with_one_blind_rank(cfg, folder):
+    run = Run(cfg)
+    trainer, rank = run.build_trainer(run.cfg), comm.get_rank()
+    if rank == 1:
+        trainer.method.threshold = Threshold(high=1.0, low=1.0)
+    labels = 0
+    with EventStorage() as trainer.storage:
+        for trainer.iter in range(4):
+            if (trainer.iter, rank) == (3, 1):
+                state = {key: value.clone() for key, value in trainer.method.state_dict().items()}
+                trainer.method.contrast.projection.weight.register_hook(
+                    lambda grad: grad * torch.nan
+                )
+            trainer.run_step()
+            labels += trainer.storage.latest()["pseudo_labels"][0]
+    if rank == 1:
+        assert_same_tensors(trainer.method.state_dict(), state)
+    torch.save(
+        (labels, trainer.skipped_in_a_row, trainer.method.state_dict()), folder / f"{rank}.pth"
+    )
+
+
+def test_ranks_stay_identical_when_one_has_no_pseudo_label_or_a_bad_gradient(adaptation, tmp_path):
+    cfg = config(adaptation, {"SOLVER.IMS_PER_BATCH": 4, "ADAPT.NORM_IMAGES": 4})
+    launch(adapt_with_one_blind_rank, 2, use_cuda=False, args=(cfg, tmp_path))
+    (seen, skipped, first), (blind, also_skipped, second) = (
+        torch.load(tmp_path / f"{n}.pth") for n in (0, 1)
+    )
+    assert seen > 0 and blind == 0 and skipped == also_skipped == 1
+    assert first["contrast.prototypes"].any()
+    assert_same_tensors(first, second)
