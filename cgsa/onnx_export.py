@@ -34,7 +34,7 @@ def export_onnx(model: DetectionModel, path: Path) -> None:
     if not isinstance(model, SlotAwareDetector):
         raise UserError("ONNX export covers the query-based detectors, not FCOS")
     try:
-        import onnxscript  # noqa: F401
+        from onnxscript import ir
     except ImportError as error:
         raise UserError("export needs `pip install onnx onnxscript`") from error
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -53,6 +53,9 @@ def export_onnx(model: DetectionModel, path: Path) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
+        if node.op_type == "Resize" and node.attributes.get_int("antialias"):
+            # As PyTorch does: at the borders, weigh only the pixels that exist.
+            node.attributes.add(ir.AttrInt64("exclude_outside", 1))
     program.model.metadata_props["class_names"] = json.dumps(model.class_names)
     with replacing(path) as scratch:
         scratch.write_bytes(program.model_proto.SerializeToString())

@@ -79,7 +79,7 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if comm.is_main_process():
-                lock.acquire(blocking=False)
+                lock.acquire(timeout=8)  # the workers of a killed run hold it for up to 5 s
         except Timeout:
             raise UserError(f"another process is training in {self.path}") from None
         except OSError as error:

@@ -54,6 +54,9 @@ def save_hub_model(family, folder):
     model = hf.AutoModelForObjectDetection.from_config(hub_config(family))
     for parameter in model.parameters():  # or many would be zero, and hide a wrong name
         parameter.data += 0.02 * torch.randn_like(parameter)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0  # or the features fade, and all queries tie
     model(pixel_values=torch.rand(2, 3, 96, 96))
     model.eval().save_pretrained(folder)
     stretches = hasattr(model.config, "num_denoising")
