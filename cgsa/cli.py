@@ -14,12 +14,7 @@ IMAGES = "the image folder of the data, if it is not found near the annotations"
 
 def main(arguments: Sequence[str] | None = None) -> None:
     started = time.perf_counter()
-    parser = build_parser()
-    given = vars(parser.parse_args(arguments))
-    try:
-        exit_on_user_error(_run, given, started)
-    except KeyboardInterrupt:
-        parser.exit(130, "cgsa: interrupted\n")
+    exit_on_user_error(_run, vars(build_parser().parse_args(arguments)), started)
 
 
 def _run(given: dict[str, object], started: float) -> None:

@@ -23,12 +23,19 @@ class StoppedBySignalError(UserError):
 
 
 def exit_on_user_error(main: Callable[..., object], *args: object) -> None:
-    """Call `main`; a `UserError` becomes one line and an exit code, not a traceback."""
+    """Call `main`; what is no bug of ours becomes one line and an exit code, not a traceback."""
     try:
         main(*args)
     except UserError as error:
-        print(f"cgsa: {error}", file=sys.stderr)
-        raise SystemExit(error.exit_code) from None
+        message, code = str(error), error.exit_code
+    except OSError as error:
+        message, code = first_line(error), 1
+    except KeyboardInterrupt:
+        message, code = "interrupted", StoppedBySignalError.exit_code
+    else:
+        return
+    print(f"cgsa: {message}", file=sys.stderr)
+    raise SystemExit(code)
 
 
 def check_choice(key: str, value: object, choices: Collection[object]) -> None:

@@ -86,15 +86,7 @@ def adapt(
     run.train(
         how_to_go_on="run the same command to go on", reserved_seconds=seconds + REPORT_SECONDS
     )
-    _write_report(
-        run,
-        before,
-        {
-            "model": Path(model).name,
-            "images": f"{len(files)} in {Path(images).name}",
-            "method": method,
-        },
-    )
+    _write_report(run, before, method)
     return run.folder.path
 
 
@@ -115,11 +107,14 @@ def _survey_source(
     return result, time.perf_counter() - started
 
 
-def _write_report(run: Run, before: Survey, facts: dict[str, object]) -> None:
+def _write_report(run: Run, before: Survey, method: str) -> None:
     cfg, model = run.cfg, freeze_for_inference(run.trainer.method.deployed)
     after = survey(model, before.files, _threshold(cfg))
     verdict = compare(before, after)
-    facts |= {
+    facts: dict[str, object] = {
+        "model": Path(cfg.MODEL.WEIGHTS).name,
+        "images": f"{run.data.epoch_size} in {Path(cfg.DATASETS.TRAIN[0]).name}",
+        "method": method,
         "steps": f"{cfg.SOLVER.MAX_ITER}, of {cfg.SOLVER.IMS_PER_BATCH} images",
         "classes": ", ".join(model.class_names),
         "detections count from": f"a score of {_threshold(cfg):g}",

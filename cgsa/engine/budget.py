@@ -7,19 +7,38 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
+from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
 from cgsa.data.samples import spread
+from cgsa.engine.length import set_length
 from cgsa.engine.trainer import Trainer
+
+logger = logging.getLogger(__name__)
 
 REHEARSAL_SHARE = 0.04
 MAX_REHEARSAL_SECONDS = 40
 REHEARSAL_IMAGES = 16
 NEGLIGIBLE_PHASE = 0.01
+ENDLESS = 10**8  # steps, so that no phase ends while it is being timed
 
 
-def rehearse(trainer: Trainer, budget_seconds: float) -> tuple[float, float]:
+def steps_until(deadline: float, cfg: CfgNode, build: Callable[[CfgNode], Trainer]) -> int:
+    """How many steps a new trainer can take before `time.perf_counter()` reaches `deadline`."""
+    logger.info("Timing a few steps to fit %g minutes", cfg.SOLVER.MINUTES)
+    endless, started = cfg.clone(), time.perf_counter()
+    set_length(endless, ENDLESS)
+    trainer = build(endless)
+    building = time.perf_counter() - started
+    per_step, one_off = _rehearse(trainer, 60 * cfg.SOLVER.MINUTES)
+    steps = int((deadline - time.perf_counter() - building - one_off) / per_step)
+    if steps < 1:
+        logger.warning("The time is used up before training starts; taking one step")
+    return comm.all_gather(max(steps, 1))[0]
+
+
+def _rehearse(trainer: Trainer, budget_seconds: float) -> tuple[float, float]:
     """The seconds of a step, and of all the work that begins the phases. The trainer is spent."""
     method, steps = trainer.method, trainer.cfg.SOLVER.MAX_ITER
     allowed = min(REHEARSAL_SHARE * budget_seconds, MAX_REHEARSAL_SECONDS)
@@ -41,7 +60,7 @@ def rehearse(trainer: Trainer, budget_seconds: float) -> tuple[float, float]:
                 per_step += share * _seconds_per_step(trainer, share * allowed)
     finally:
         logging.disable(logging.NOTSET)
-    return comm.all_gather((per_step, one_off))[0]
+    return per_step, one_off
 
 
 def _seconds_per_step(trainer: Trainer, allowed: float) -> float:

@@ -24,6 +24,14 @@ _AT_MOST_ONE = (
     "EMA.MOMENTUM ADAPT.THRESHOLD.HIGH ADAPT.THRESHOLD.LOW ADAPT.CONTRAST.MOMENTUM ADAPT.NMS "
     "MODEL.HSA.FINE_TOKEN_SHARE INPUT.FLIP"
 )
+_TRAINING_CHOICES = {
+    "METHOD": list(METHODS),
+    "SOLVER.OPTIMIZER": ["adamw", "sgd"],
+    "SOLVER.WARMUP_METHOD": ["linear", "constant"],
+    "ADAPT.TEACHER": ["ema", "periodic"],
+    "ADAPT.THRESHOLD.SCHEDULE": ["cosine", "fixed", "exponential", "sigmoid"],
+    "SSAL.ANCHORS": ["uncertain", "unlabelled", "certain"],
+}
 
 
 def check_model_config(cfg: CfgNode) -> None:
@@ -58,8 +66,10 @@ def check_model_config(cfg: CfgNode) -> None:
 
 def check_training_config(cfg: CfgNode) -> None:
     check_model_config(cfg)
-    check_choice("METHOD", cfg.METHOD, METHODS)
-    check_choice("SOLVER.WARMUP_METHOD", cfg.SOLVER.WARMUP_METHOD, ["linear", "constant"])
+    values = dict(flatten(cfg))
+    for key, choices in _TRAINING_CHOICES.items():
+        check_choice(key, values[key], choices)
+    _check_method_suits_model(cfg)
     if not cfg.DATASETS.TRAIN:
         raise UserError("DATASETS.TRAIN is empty: give a registered name or a path")
     solver, ranks = cfg.SOLVER, comm.get_world_size()
@@ -68,6 +78,21 @@ def check_training_config(cfg: CfgNode) -> None:
             f"SOLVER.IMS_PER_BATCH {solver.IMS_PER_BATCH} does not divide among {ranks} "
             f"processes and SOLVER.ACCUMULATE {solver.ACCUMULATE} passes"
         )
+
+
+def _check_method_suits_model(cfg: CfgNode) -> None:
+    if cfg.METHOD == "cgsa" and not _is_slot_aware(cfg):
+        raise UserError("CGSA needs a query-based detector: adapt FCOS with --method ssal")
+    if cfg.METHOD == "hsa_pretraining" and not cfg.MODEL.HSA.ENABLED:
+        raise UserError("METHOD hsa_pretraining needs MODEL.HSA.ENABLED True")
+    if cfg.METHOD != "ssal":
+        return
+    if _is_slot_aware(cfg):
+        raise UserError("SSAL adapts FCOS: make the source model with `cgsa train --model fcos`")
+    if not cfg.DATASETS.SOURCE:
+        raise UserError("SSAL needs labelled source data in DATASETS.SOURCE")
+    if len(cfg.SSAL.ROUNDS) != len(cfg.SSAL.ROUND_LR_FACTORS) or sum(cfg.SSAL.ROUNDS) <= 0:
+        raise UserError("SSAL.ROUNDS and SSAL.ROUND_LR_FACTORS need one entry for each round")
 
 
 def _is_slot_aware(cfg: CfgNode) -> bool:

@@ -111,3 +111,6 @@ class RunFolder:
         for old in numbered[cfg.SOLVER.CHECKPOINTS_KEPT :]:
             if old.name != name:
                 old.unlink()
+        if final:
+            for leftover in self.path.glob(".*.partial"):  # of a save that was killed
+                leftover.unlink()

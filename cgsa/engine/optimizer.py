@@ -6,7 +6,6 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
-from cgsa.errors import check_choice
 from cgsa.methods import Method
 
 _NORMS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
@@ -15,7 +14,6 @@ _NORMS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
 def build_optimizer(cfg: CfgNode, method: Method) -> torch.optim.Optimizer:
     """Over everything in the method that learns, such as the contrast's projection."""
     solver = cfg.SOLVER
-    check_choice("SOLVER.OPTIMIZER", solver.OPTIMIZER, ["adamw", "sgd"])
     factors = dict.fromkeys(
         method.student.pretrained_backbone.parameters(), solver.BACKBONE_LR_FACTOR
     )

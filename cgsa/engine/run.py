@@ -13,7 +13,7 @@ from cgsa.checkpoint.reading import read_model
 from cgsa.checkpoint.stored import StoredModel, read_torch_file
 from cgsa.console import log_to_console, log_to_file
 from cgsa.data.samples import spread
-from cgsa.engine.budget import rehearse
+from cgsa.engine.budget import steps_until
 from cgsa.engine.checks import check_training_config
 from cgsa.engine.folder import RunFolder
 from cgsa.engine.hooks import Every, SaveCheckpoints, ShowProgress, metrics_writer
@@ -24,13 +24,10 @@ from cgsa.engine.testing import TestSets
 from cgsa.engine.trainer import Trainer
 from cgsa.evaluation.scoring import Scores
 from cgsa.memory import keep_freed_memory
-from cgsa.methods import METHODS
-from cgsa.modeling import DetectionModel
+from cgsa.methods import METHODS, build_method
 from cgsa.visualization.pictures import has_slots, save_jpeg, slot_sheet
 
 logger = logging.getLogger(__name__)
-
-ENDLESS = 10**8  # steps of a rehearsal, which must stay in its first phase
 
 
 class Run:
@@ -58,7 +55,6 @@ class Run:
         self.cfg = cfg = cfg.clone()
         cfg.defrost()
         check_training_config(cfg)
-        self.method_class = METHODS[cfg.METHOD]
         self.folder = RunFolder(cfg.OUTPUT_DIR)
         earlier = self.folder.earlier_config(resume)
         self.checkpoint = self.folder.last_checkpoint()
@@ -91,7 +87,8 @@ class Run:
         cfg = self.cfg
         with self.folder.claimed(), log_to_file(self.folder.path):
             if not cfg.SOLVER.MAX_ITER:
-                set_length(cfg, self._steps_in_budget(reserved_seconds))
+                deadline = self.started + 60 * cfg.SOLVER.MINUTES - reserved_seconds
+                set_length(cfg, steps_until(deadline, cfg, self.build_trainer))
             self.trainer = trainer = self.build_trainer(cfg)
             self.weights = StartingWeights()  # frees them
             method, scores = trainer.method, []
@@ -117,32 +114,14 @@ class Run:
             self.tests.append_to_metrics(final, cfg.SOLVER.MAX_ITER)
             return scores + final
 
-    def build_model(self) -> DetectionModel:
-        """The model that training starts from, the same on every call and every rank."""
-        torch.manual_seed(self.cfg.SEED)
-        return self.weights.build(self.cfg, new_classes=self.method_class.reads_train_labels)
-
     def build_trainer(self, cfg: CfgNode) -> Trainer:
-        model = self.build_model()
+        """At its start, which is the same on every call and every rank."""
+        torch.manual_seed(cfg.SEED)
+        model = self.weights.build(cfg, new_classes=METHODS[cfg.METHOD].reads_train_labels)
         if cfg.SOLVER.SYNC_NORM and comm.get_world_size() > 1:
             synchronise_norms(model)
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-        return Trainer(cfg, self.method_class(cfg, model, self.data))  # type: ignore[misc, call-arg]
-
-    def _steps_in_budget(self, reserved_seconds: float) -> int:
-        budget = 60 * self.cfg.SOLVER.MINUTES
-        endless = self.cfg.clone()
-        set_length(endless, ENDLESS)
-        before = time.perf_counter()
-        rehearsal = self.build_trainer(endless)
-        building = time.perf_counter() - before
-        logger.info("Timing a few steps to fit %g minutes", self.cfg.SOLVER.MINUTES)
-        step, one_off = rehearse(rehearsal, budget)
-        spent = time.perf_counter() - self.started
-        steps = int((budget - spent - building - one_off - reserved_seconds) / step)
-        if steps < 1:
-            logger.warning("The time is used up before training starts; taking one step")
-        return comm.all_gather(max(steps, 1))[0]
+        return Trainer(cfg, build_method(cfg, model, self.data))
 
     def _register_hooks(self, how_to_go_on: str) -> None:
         cfg, trainer = self.cfg, self.trainer
@@ -151,18 +130,12 @@ class Run:
             results = self.tests.score(trainer.method.deployed, trainer.method.role)
             trainer.storage.put_scalars(**self.tests.as_metrics(results), smoothing_hint=False)
 
-        main = comm.is_main_process()
-        trainer.register_hooks(
-            [
-                ShowProgress(),
-                Every(cfg.VIS_PERIOD, self._draw_slots)
-                if main and has_slots(trainer.method.student)
-                else None,
-                Every(cfg.TEST.EVAL_PERIOD, score),
-                metrics_writer(self.folder.path, cfg.SOLVER.MAX_ITER) if main else None,
-                SaveCheckpoints(self.folder, how_to_go_on),
-            ]
-        )
+        trainer.register_hooks([ShowProgress(), Every(cfg.TEST.EVAL_PERIOD, score)])
+        if comm.is_main_process():
+            trainer.register_hooks([metrics_writer(self.folder.path, cfg.SOLVER.MAX_ITER)])
+            if has_slots(trainer.method.student):
+                trainer.register_hooks([Every(cfg.VIS_PERIOD, self._draw_slots)])
+        trainer.register_hooks([SaveCheckpoints(self.folder, how_to_go_on)])
 
     def _draw_slots(self) -> None:
         files = self.data.unlabelled or [sample.file for sample in self.data.labelled]

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from cgsa.data.loader import Batch, Stream
 from cgsa.data.views import WeakView
-from cgsa.errors import UserError
 from cgsa.methods.base import Method, TrainingData
 from cgsa.modeling import DetectionModel, SlotAwareDetector
 from cgsa.modeling.slots.tokens import ViTTokens
@@ -20,8 +19,6 @@ class HSAPretraining(Method):
     @configurable
     def __init__(self, *, view: WeakView, **common: Any) -> None:
         super().__init__(**common)
-        if getattr(self.student, "hsa", None) is None:
-            raise UserError("METHOD hsa_pretraining needs MODEL.HSA.ENABLED True")
         self.view = view
         self.student.detector.requires_grad_(False)
         self.student.fusion.requires_grad_(False)

@@ -88,7 +88,9 @@ def query_chart(surveys: Mapping[str, Survey]) -> bytes | None:
                 perplexity=perplexity, max_iter=500, init="random", random_state=0
             ).fit_transform(queries)
             palette, present = colours(len(one.class_names)) / 255, np.unique(classes)
-            handles = [axes.scatter(*points[classes == c].T, 8, color=palette[c]) for c in present]
+            handles = [
+                axes.scatter(*points[classes == c].T, s=8, color=palette[c]) for c in present
+            ]
             names = [one.class_names[label] for label in present]
             axes.legend(handles[:MAX_LINES], names[:MAX_LINES], frameon=False)
             axes.set(title=title, xticks=[], yticks=[])

@@ -9,6 +9,7 @@ MODEL:
     WIDTH: 96
     CONVS: 2
     STRIDE_UNITS: True
+    NMS: 0.45  # under SSAL.IOU, or a pass's weak duplicates would count as votes
   HSA:
     ENABLED: False
 INPUT:

@@ -8,8 +8,11 @@ SOLVER:
   IMS_PER_BATCH: 2
   BASE_LR: 0.0003
   FINAL_LR_FACTOR: 0.2
+ADAPT:
+  NORM_IMAGES: 128  # only for a source model with live batch norms
 SSAL:
+  MIN_CONFIDENCE: 0.58
   ROUND_LR_FACTORS: [1.0, 1.0, 1.0]
   DISCRIMINATOR_CONVS: 2
-  REVERSAL: 0.3  # the paper's 0.01 needs its 25,000 steps to have an effect
+  REVERSAL: 0.1  # the paper's 0.01 needs its 25,000 steps to have an effect
 OUTPUT_DIR: output/small/ssal

@@ -11,7 +11,7 @@ from torch import Tensor
 from cgsa.data.loader import Batch, Stream
 from cgsa.data.views import WeakAndStrongViews
 from cgsa.distributed import sum_over_ranks
-from cgsa.errors import TrainingError, UserError, check_choice
+from cgsa.errors import TrainingError
 from cgsa.methods.average import ModelAverage
 from cgsa.methods.base import Method, TrainingData, draw_scale, record, record_labels
 from cgsa.methods.cgsa.contrast import SlotContrast
@@ -54,13 +54,8 @@ class CGSA(Method):
         self.register_buffer("empty_steps", torch.tensor(0))
 
     @classmethod
-    def from_config(
-        cls, cfg: CfgNode, student: DetectionModel, data: TrainingData
-    ) -> dict[str, Any]:
+    def from_config(cls, cfg: CfgNode, student: Any, data: TrainingData) -> dict[str, Any]:
         node = cfg.ADAPT
-        check_choice("ADAPT.TEACHER", node.TEACHER, ["ema", "periodic"])
-        if not isinstance(student, SlotAwareDetector):
-            raise UserError("CGSA needs a query-based detector; adapt FCOS with SSAL")
         contrast = None
         if node.CONTRAST.ENABLED and student.hsa is not None:
             contrast = SlotContrast(

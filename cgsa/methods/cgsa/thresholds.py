@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from cgsa.errors import check_choice
 from cgsa.methods.base import Schedule, along_cosine
 
 
@@ -15,10 +14,6 @@ class Threshold:
     burn_in_epochs: float = 0.0
     decay_per_epoch: float = 0.25
     steepness: float = -10.0
-
-    def __post_init__(self) -> None:
-        shapes = ["cosine", "fixed", "exponential", "sigmoid"]
-        check_choice("ADAPT.THRESHOLD.SCHEDULE", self.schedule, shapes)
 
     def at(self, step: int, run: Schedule) -> float:
         burn_in = self.burn_in_epochs * run.steps_per_epoch

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from cgsa.data.loader import Batch, Stream
 from cgsa.data.views import LabelledView
-from cgsa.errors import UserError
 from cgsa.methods.base import Method, TrainingData, record_labels
+from cgsa.methods.norm_statistics import reestimate_norms
 from cgsa.methods.ssal.discriminator import Discriminators
 from cgsa.methods.ssal.mining import Mined, Miner, as_samples
 from cgsa.methods.ssal.tiles import TileView
@@ -44,6 +44,7 @@ class SSAL(Method):
         source_tiles: TileView,
         target_tiles: TileView,
         whole_image_share: float,
+        norm_images: int,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -55,7 +56,7 @@ class SSAL(Method):
         self.miner, self.view, self.pseudo_labels = miner, view, pseudo_labels
         self.discriminators, self.adversarial_weight = discriminators, adversarial_weight
         self.source_tiles, self.target_tiles = source_tiles, target_tiles
-        self.whole_image_share = whole_image_share
+        self.whole_image_share, self.norm_images = whole_image_share, norm_images
         self.mined: dict[int, Mined] = {}  # by round; earlier rounds stay for analysis
 
     @classmethod
@@ -63,14 +64,6 @@ class SSAL(Method):
         cls, cfg: CfgNode, student: DetectionModel, data: TrainingData
     ) -> dict[str, Any]:
         node = cfg.SSAL
-        if not isinstance(student, DropoutFCOS):
-            raise UserError(
-                "SSAL adapts FCOS: make the source model with `cgsa train --model fcos`"
-            )
-        if not data.labelled:
-            raise UserError("SSAL needs labelled source data in DATASETS.SOURCE")
-        if len(node.ROUNDS) != len(node.ROUND_LR_FACTORS) or sum(node.ROUNDS) <= 0:
-            raise UserError("SSAL.ROUNDS and SSAL.ROUND_LR_FACTORS need one entry for each round")
         discriminators = Discriminators(
             width=cfg.MODEL.FCOS.WIDTH, depth=node.DISCRIMINATOR_CONVS, reversal=node.REVERSAL
         )
@@ -86,6 +79,7 @@ class SSAL(Method):
             "source_tiles": TileView.from_config(cfg, "around"),
             "target_tiles": TileView.from_config(cfg, "centred"),
             "whole_image_share": node.WHOLE_IMAGE_SHARE,
+            "norm_images": cfg.ADAPT.NORM_IMAGES,
         }
 
     @property
@@ -104,6 +98,7 @@ class SSAL(Method):
 
     def begin_phase(self, step: int) -> None:
         number = self.round_at(step)
+        reestimate_norms(self.student, self.data.unlabelled, self.norm_images)
         mined = self.mined[number] = self.miner.mine(self.student, self.data.unlabelled)
         stable, too_varied = mined["variance"].sum(0).tolist()
         figures = {
@@ -143,6 +138,11 @@ class SSAL(Method):
                 source, target
             )
         return losses
+
+    def after_step(self, step: int) -> None:
+        # Live norms have been averaging over both domains and their tiles.
+        if step == self.schedule.steps - 1:
+            reestimate_norms(self.student, self.data.unlabelled, self.norm_images)
 
     def _learns_labels(self, step: int) -> bool:
         return self.pseudo_labels and self.round_at(step) > 0

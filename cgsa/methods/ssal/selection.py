@@ -7,10 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
-from cgsa.errors import check_choice
 from cgsa.methods.ssal.uncertainty import Uncertainty
-
-ANCHOR_RULES = ("uncertain", "unlabelled", "certain")
 
 
 class Selected(NamedTuple):
@@ -32,9 +29,6 @@ class Selection:
     variance_test: bool = False  # PL†
     extended_tiles: bool = False  # ET†
     anchor_rule: str = "uncertain"
-
-    def __post_init__(self) -> None:
-        check_choice("SSAL.ANCHORS", self.anchor_rule, ANCHOR_RULES)
 
     def __call__(self, found: Uncertainty) -> Selected:
         confident = found.mean >= self.min_confidence
