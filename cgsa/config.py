@@ -169,6 +169,7 @@ def _add_training(cfg: CfgNode) -> None:
     node = cfg.EMA = CfgNode()  # the averaged model, which is the one that a run delivers
     node.MOMENTUM = 0.9999  # negative: from HORIZON
     node.HORIZON = 0.1  # the share of the run that the average spans
+    node.MIN_HORIZON_STEPS = 1
     node.RAMP_STEPS = 2000  # the momentum rises as 1 - exp(-step / this); 0: constant
 
 

@@ -1,12 +1,13 @@
 """Classes meet by name, never by position."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from cgsa.errors import UserError, some
 
 
 def canonical(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
 
 
 def match_names(names: Sequence[str], known: Sequence[str]) -> list[int | None]:

@@ -49,7 +49,9 @@ def load_config(path: str | Path, options: Sequence[str] = ()) -> CfgNode:
     cfg = default_config()
     try:
         settings = dict(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
-    except (yaml.YAMLError, OSError, TypeError, AttributeError, UnicodeDecodeError) as error:
+    except (TypeError, AttributeError) as error:
+        raise UserError(f"{path} is not a config: it holds no 'KEY: value' lines") from error
+    except (yaml.YAMLError, OSError, UnicodeDecodeError) as error:
         raise UserError(
             f"{path} is not a readable config: {' '.join(str(error).split())}"
         ) from error

@@ -37,6 +37,9 @@ class Dataset:
     repairs: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
+        self.class_names = [str("" if name is None else name).strip() for name in self.class_names]
+        if "" in self.class_names:
+            raise ValueError("a class has no name")
         self.category_ids = self.category_ids or range(1, len(self.class_names) + 1)
 
     def add(
@@ -124,5 +127,5 @@ def parsing(path: str | Path, expected: str) -> Iterator[None]:
         raise UserError(f"cannot read {error.filename or path}: {error.strerror}") from error
     except KeyError as error:
         raise UserError(f"{path} is not {expected}: {error} is missing") from error
-    except (ValueError, TypeError, IndexError, AttributeError, SyntaxError) as error:
+    except (ValueError, TypeError, IndexError, AttributeError, SyntaxError, OverflowError) as error:
         raise UserError(f"{path} is not {expected}: {first_line(error)}") from error

@@ -17,4 +17,4 @@ def set_length(cfg: CfgNode, steps: int) -> None:
     if cfg.SOLVER.WARMUP_ITERS < 0:
         cfg.SOLVER.WARMUP_ITERS = round(WARMUP_SHARE * steps)
     if cfg.EMA.MOMENTUM < 0:
-        cfg.EMA.MOMENTUM = 1 - 1 / max(cfg.EMA.HORIZON * steps, 1.0)
+        cfg.EMA.MOMENTUM = 1 - 1 / max(cfg.EMA.HORIZON * steps, cfg.EMA.MIN_HORIZON_STEPS)

@@ -1,6 +1,5 @@
 """DETR-family models from `transformers`, behind the detector interface."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -10,19 +9,16 @@ import torch
 import torch.nn.functional as F
 import yaml
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import FrozenBatchNorm2d
 from detectron2.utils import comm
 from torch import Tensor, nn
 
 from cgsa.errors import UserError
 from cgsa.hub import import_transformers
 from cgsa.modeling.detector import Detector, DetectorOutput, QueryOffsets, Targets
-from cgsa.modeling.layers import Fp32Linear
+from cgsa.modeling.hub_tuning import tune_hub_model
 from cgsa.precision import full_precision
 
 MODEL_TYPES = ("detr", "conditional_detr", "deformable_detr", "d_fine", "rt_detr", "rt_detr_v2")
-_HEADS = re.compile(r"class_|bbox_|score_head|reference_points|ref_point_head|sampling_offsets")
-_SETS_COORDINATE_TYPE = re.compile(r"model\.(decoder_)?input_proj\.\d+")
 
 
 def create_hub_model(description: str, class_names: Sequence[str]) -> Any:
@@ -53,7 +49,7 @@ class HubDetector(Detector):
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
         model.loss_function = partial(_loss_in_fp32, model.loss_function, self.num_queries)
-        _prepare_for_half_precision(model)
+        tune_hub_model(model)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -160,18 +156,3 @@ def _loss_in_fp32(
     logits, boxes = logits[:, -queries:].float(), boxes[:, -queries:].float()
     with full_precision(logits.device):
         return loss(logits, labels, device, boxes, *args, **kwargs)
-
-
-def _prepare_for_half_precision(model: nn.Module) -> None:
-    """Coordinates and scores stay in fp32, and nothing else is dragged up to it."""
-    for name, module in list(model.named_modules(remove_duplicate=False)):
-        if type(module) is nn.Linear and _HEADS.search(name):
-            module.__class__ = Fp32Linear  # in place, since several heads may share it
-        elif _SETS_COORDINATE_TYPE.fullmatch(name):
-            module.register_forward_hook(_to_fp32)
-        elif type(module).__name__.endswith("FrozenBatchNorm2d"):
-            model.set_submodule(name, FrozenBatchNorm2d(len(module.get_buffer("weight"))))
-
-
-def _to_fp32(module: nn.Module, args: object, output: Tensor) -> Tensor:
-    return output.float()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -97,10 +98,13 @@ class ConvNorm(FoldableConv):
         return self.norm(self.conv(features))
 
     def folded_weight_and_bias(self) -> tuple[Tensor, Tensor]:
-        norm = self.norm
-        assert norm.running_var is not None and norm.running_mean is not None
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        return self.conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
+        return fold_norm(self.conv.weight, self.norm)
+
+
+def fold_norm(weight: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a bias-free convolution and the fixed batch norm after it."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
 
 
 class SelfAttention(nn.Module):

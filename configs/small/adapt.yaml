@@ -9,6 +9,7 @@ SOLVER:
   HSA_LR_FACTOR: 8.0
 EMA:
   HORIZON: 0.4
+  MIN_HORIZON_STEPS: 100  # a teacher that keeps up with its student cannot steady it
 ADAPT:
   NORM_IMAGES: 128
 TEST:

@@ -55,6 +55,9 @@ def save_hub_model(family, folder):
     for parameter in model.parameters():  # or many would be zero, and hide a wrong name
         parameter.data += 0.02 * torch.randn_like(parameter)
     for module in model.modules():
+        if "FrozenBatchNorm" in type(module).__name__:
+            for statistic in module.buffers():
+                statistic += 0.2 * torch.rand_like(statistic)
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0  # or the features fade, and all queries tie
     model(pixel_values=torch.rand(2, 3, 96, 96))

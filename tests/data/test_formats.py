@@ -59,7 +59,7 @@ def load_coco(folder, content, encoding="utf-8"):
         {"ids": (90, 3)},
         {"image_id": "a"},
         {"name": "sub\\a.jpg"},
-        {"names": ("CAR", "Person")},
+        {"names": (" CAR ", "Person")},
     ],
 )
 def test_coco_as_people_save_it(tmp_path, variation, encoding):
@@ -80,6 +80,8 @@ def test_bad_boxes_are_clipped_or_dropped_and_counted(tmp_path, log):
         ([{"bbox": []}], "is not COCO JSON"),
         ({"images": [], "annotations": []}, "'categories' is missing"),
         (coco(name="b.jpg"), "cannot find b.jpg"),
+        (coco(names=("car", None)), "a class has no name"),
+        (coco(size=(float("inf"), 64)), "infinity"),
         (coco(ids=(1, 1)), "category id 1 more than once"),
         (coco() | {"categories": []}, "does not list both"),
         (coco(size=(960, 640)), "is 96x64 but was annotated at 960x640"),

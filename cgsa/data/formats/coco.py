@@ -28,7 +28,7 @@ def read_coco(path: Path, image_root: Path | None = None) -> Dataset:
                 )
             objects[image_id].append(_annotation(entry, labels[category_id]))
 
-        dataset = Dataset([str(category["name"]) for category in categories], category_ids=ids)
+        dataset = Dataset([category["name"] for category in categories], category_ids=ids)
         for image, file in zip(images, _files(path, images, image_root), strict=True):
             size = (int(image.get("width") or 0), int(image.get("height") or 0))
             declared = size if all(size) else None

@@ -16,8 +16,8 @@ def read_yolo(path: Path, image_root: Path | None = None, *, split: str) -> Data
         names = description["names"]
         by_id = dict(enumerate(names)) if isinstance(names, list) else names
         by_id = dict(sorted((int(key), name) for key, name in by_id.items()))
+        dataset = Dataset(list(by_id.values()), category_ids=list(by_id))
     labels = {class_id: label for label, class_id in enumerate(by_id)}
-    dataset = Dataset(list(by_id.values()), category_ids=list(by_id))
     files = yolo_images(path, image_root, split=split)
     sheets = [_label_file(Path(file)) for file in files]
     if not any(sheet.is_file() for sheet in sheets):
@@ -52,7 +52,7 @@ def yolo_images(path: Path, image_root: Path | None = None, *, split: str) -> li
 def _read_description(path: Path) -> dict[str, Any]:
     try:
         # Every value stays text, so that a class named "no" or "010" keeps its name.
-        return yaml.load(path.read_bytes(), yaml.BaseLoader)
+        return yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
