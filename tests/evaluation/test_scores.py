@@ -105,6 +105,14 @@ def test_edited_labels_count_and_a_corrupt_image_is_an_error(source, tmp_path):
 def test_verdicts(cars, people, agreeing, level):
     def surveyed(cars, people, agreeing):
         found = detections(*[(CAR, 0.9, 0)] * cars, *[(CAR, 0.9, 1)] * people)
-        return Survey(["car", "person"], ["a"], [found], agreeing=agreeing, compared=100)
+        return Survey(["car", "person"], ["a"], [found], agreeing=10 * agreeing, compared=1000)
 
     assert compare(surveyed(40, 20, 80), surveyed(cars, people, agreeing)).level == level
+
+
+def test_a_nearly_blind_source_is_not_judged_on_its_few_agreeing_detections():
+    def surveyed(count, agreeing):
+        found = detections(*[(CAR, 0.9, 0)] * count)
+        return Survey(["car"], ["a"] * 48, [found], agreeing=agreeing, compared=2 * count)
+
+    assert compare(surveyed(4, 8), surveyed(180, 310)).level == "good"
