@@ -106,3 +106,9 @@ def succeed(process):
     output, _ = process.communicate(timeout=400)
     assert process.returncode == 0, output
     return output
+
+
+def train_net(settings, *flags):
+    return python(
+        "train_net.py", "--config-file", "configs/base/cgsa.yaml", *flags, *words(settings)
+    )

@@ -21,6 +21,7 @@ REHEARSAL_SHARE = 0.04
 MAX_REHEARSAL_SECONDS = 40
 REHEARSAL_IMAGES = 16
 NEGLIGIBLE_PHASE = 0.01
+SLACK = 1.06  # a real run also saves, logs and finds more objects as it goes
 ENDLESS = 10**8  # steps, so that no phase ends while it is being timed
 
 
@@ -32,7 +33,7 @@ def steps_until(deadline: float, cfg: CfgNode, build: Callable[[CfgNode], Traine
     trainer = build(endless)
     building = time.perf_counter() - started
     per_step, one_off = _rehearse(trainer, 60 * cfg.SOLVER.MINUTES)
-    steps = int((deadline - time.perf_counter() - building - one_off) / per_step)
+    steps = int((deadline - time.perf_counter() - building - one_off) / (SLACK * per_step))
     if steps < 1:
         logger.warning("The time is used up before training starts; taking one step")
     return comm.all_gather(max(steps, 1))[0]

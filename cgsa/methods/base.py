@@ -127,5 +127,11 @@ def record(values: dict[str, float]) -> None:
 
 def record_labels(classes: Tensor, images: int, class_names: Sequence[str]) -> None:
     per_image = (classes.bincount(minlength=len(class_names)) / images).tolist()
-    record({f"pseudo_labels/{name}": n for name, n in zip(class_names, per_image, strict=True)})
+    storage = get_event_storage()
+    latest = storage.latest()
+    for name, count in zip(class_names, per_image, strict=True):
+        # A running mean, since the writers' median would show every rare class as absent.
+        key = f"pseudo_labels/{name}"
+        before = latest[key][0] if key in latest else count
+        storage.put_scalar(key, 0.9 * before + 0.1 * count, smoothing_hint=False)
     record({"pseudo_labels": sum(per_image)})

@@ -26,7 +26,7 @@ GAP = 4
 
 
 def colours(count: int) -> np.ndarray:
-    """(count, 3) uint8, the same for a class in every picture and chart."""
+    """(count, 3) uint8, the same for a class in every picture."""
     names = ("tab10", "Set3", "Dark2")
     table = np.concatenate([matplotlib.colormaps[name].colors for name in names])  # type: ignore[attr-defined]
     return (255 * table[np.arange(count) % len(table)]).astype(np.uint8)

@@ -1,11 +1,16 @@
+import json
+import socket
+
+import pytest
 import torch
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
 from cgsa.engine.launch import launch
 from cgsa.engine.run import Run
+from cgsa.engine.testing import evaluate_only
 from cgsa.methods.cgsa.thresholds import Threshold
-from tests.helpers import assert_same_tensors, config
+from tests.helpers import assert_same_tensors, config, succeed, train_net
 
 
 def adapt_with_one_blind_rank(cfg, folder):
@@ -39,3 +44,25 @@ def test_ranks_stay_identical_when_one_has_no_pseudo_label_or_a_bad_gradient(ada
     assert seen > 0 and blind == 0 and skipped == also_skipped == 1
     assert first["contrast.prototypes"].any()
     assert_same_tensors(first, second)
+
+
+@pytest.mark.parametrize("machines", [1, 2])
+def test_two_ranks_from_the_command_line_score_like_one(adaptation, scenes, machines):
+    """Seven images do not divide between two ranks."""
+    settings = adaptation | {
+        "DATASETS.TEST": scenes.fog,
+        "MODEL.DEVICE": "cpu",
+        "SOLVER.IMS_PER_BATCH": 4,
+        "SOLVER.ACCUMULATE": 2,
+        "TEST.IMS_PER_BATCH": 1,
+    }
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        url = f"tcp://127.0.0.1:{probe.getsockname()[1]}" if machines > 1 else "auto"
+    flags = ["--num-gpus", 2 // machines, "--num-machines", machines, "--dist-url", url]
+    for process in [train_net(settings, *flags, "--machine-rank", n) for n in range(machines)]:
+        succeed(process)
+    sharded = json.loads((settings["OUTPUT_DIR"] / "inference/scores.json").read_text())
+    (single,) = evaluate_only(config(settings), resume=True)
+    assert sharded["AP50"] > 0
+    assert sharded["per_class_AP50"] == pytest.approx(single.per_class_ap50)
+    assert sharded["AP"] == pytest.approx(single.summary["AP"])

@@ -17,17 +17,11 @@ from cgsa.engine.run import Run
 from cgsa.engine.testing import evaluate_only
 from cgsa.errors import TrainingError, UserError
 from cgsa.settings import load_config
-from tests.helpers import TINY_VIT, assert_same_tensors, config, python, succeed, words
+from tests.helpers import TINY_VIT, assert_same_tensors, config, train_net, words
 
 
 def final(folder):
     return torch.load(folder / "model_final.pth", weights_only=True)
-
-
-def train_net(settings, *flags):
-    return python(
-        "train_net.py", "--config-file", "configs/base/cgsa.yaml", *flags, *words(settings)
-    )
 
 
 def wait_for(path, process):
@@ -220,20 +214,3 @@ def test_minutes_become_steps_once(adaptation):
     assert round(steps / 10) == saved.SOLVER.WARMUP_ITERS
     assert pytest.approx(1 - 1 / max(steps / 10, 1)) == saved.EMA.MOMENTUM
     assert steps == Run(config(adaptation, timed), resume=True).cfg.SOLVER.MAX_ITER
-
-
-def test_two_processes_from_the_command_line_score_like_one(adaptation, scenes):
-    """Seven images do not divide between two ranks."""
-    folder = adaptation["OUTPUT_DIR"]
-    settings = adaptation | {
-        "DATASETS.TEST": scenes.fog,
-        "SOLVER.IMS_PER_BATCH": 4,
-        "MODEL.DEVICE": "cpu",
-    }
-    settings |= {"SOLVER.ACCUMULATE": 2, "TEST.IMS_PER_BATCH": 1}
-    succeed(train_net(settings, "--num-gpus", "2", "--dist-url", "auto"))
-    sharded = json.loads((folder / "inference/scores.json").read_text())
-    (single,) = evaluate_only(config(settings), resume=True)
-    assert sharded["AP50"] > 0
-    assert sharded["per_class_AP50"] == pytest.approx(single.per_class_ap50)
-    assert sharded["AP"] == pytest.approx(single.summary["AP"])
