@@ -175,7 +175,8 @@ def _add_training(cfg: CfgNode) -> None:
 
 def _add_adaptation(cfg: CfgNode) -> None:
     node = cfg.ADAPT = CfgNode()
-    node.TEACHER = "ema"  # ema: the averaged model; periodic: a copy of the student each epoch
+    node.TEACHER = "ema"  # ema: the averaged model; periodic: a copy of the student
+    node.TEACHER_PERIOD = 0  # steps between the periodic teacher's copies; 0: an epoch
     node.TEACHER_SCALE = 1.0  # the teacher's view is this much larger than the model's size
     node.NORM_IMAGES = 0  # re-estimate live batch norms on this many target images first
     node.NMS = 0.5  # class-wise, on pseudo-labels

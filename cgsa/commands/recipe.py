@@ -65,8 +65,7 @@ def fit_teacher(cfg: CfgNode, trained_size: int) -> None:
         cfg.MODEL.HUB_CONFIG
         and yaml.safe_load(cfg.MODEL.HUB_CONFIG)["config"]["model_type"] == "detr"
     ):
-        # Softmax scores crowd near 1, where the paper's thresholds would pass mostly noise.
-        cfg.ADAPT.THRESHOLD.HIGH, cfg.ADAPT.THRESHOLD.LOW = 0.8, 0.7
+        apply(cfg, shipped_settings("command/softmax.yaml"))
     if cfg.INPUT.KEEP_ASPECT:
         # These models were trained at many scales, and a teacher that sees more has more to teach.
         larger = min(max(trained_size / cfg.INPUT.SIZE[0], 1.0), LARGEST_TEACHER_SCALE)

@@ -32,6 +32,7 @@ class CGSA(Method):
         *,
         average: ModelAverage,
         periodic_copy: ModelAverage | None,
+        period: int | None,
         views: WeakAndStrongViews,
         scales: Sequence[float],
         teacher_scale: float,
@@ -46,6 +47,7 @@ class CGSA(Method):
     ) -> None:
         super().__init__(**common)
         self.average, self.periodic_copy = average, periodic_copy
+        self.period = period or math.ceil(self.schedule.steps_per_epoch)
         self.views, self.scales, self.teacher_scale = views, scales, teacher_scale
         self.threshold, self.nms_iou = threshold, nms_iou
         self.contrast, self.contrast_weight = contrast, contrast_weight
@@ -69,6 +71,7 @@ class CGSA(Method):
         return super().from_config(cfg, student, data) | {
             "average": ModelAverage.from_config(cfg, student),
             "periodic_copy": ModelAverage(student, momentum=0) if periodic else None,
+            "period": node.TEACHER_PERIOD or None,
             "views": WeakAndStrongViews.from_config(cfg),
             "scales": cfg.INPUT.TRAIN_SCALES,
             "teacher_scale": node.TEACHER_SCALE,
@@ -129,8 +132,7 @@ class CGSA(Method):
 
     def after_step(self, step: int) -> None:
         self.average.update(self.student, step)
-        epoch = math.ceil(self.schedule.steps_per_epoch)
-        if self.periodic_copy is not None and (step + 1) % epoch == 0:
+        if self.periodic_copy is not None and (step + 1) % self.period == 0:
             self.periodic_copy.update(self.student, step)
         self.empty_steps += 1
         if self.empty_steps > self.max_empty_steps:
