@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
@@ -39,7 +40,7 @@ def export_onnx(model: DetectionModel, path: Path) -> None:
         raise UserError("export needs `pip install onnx onnxscript`") from error
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     example = torch.zeros(2, 371, 503, 3, dtype=torch.uint8)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(None), torch.no_grad():
         program = torch.onnx.export(
             WholePipeline(model).eval(),
             (example,),

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -112,3 +113,9 @@ def train_net(settings, *flags):
     return python(
         "train_net.py", "--config-file", "configs/base/cgsa.yaml", *flags, *words(settings)
     )
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.005)

@@ -9,7 +9,7 @@ from cgsa.evaluation.survey import Survey
 LEAST_NOISE, CLEAR_DROP = 0.02, 0.04  # changes of agreement
 BLIND, STEADY = 0.5, 0.75  # objects an image, and agreement
 ENOUGH_OBJECTS = 10
-FADED, FLOODED = 0.5, 3.0  # ratios of counts, after to before
+FADED, FLOODED = 0.5, 1.5  # ratios of counts, after to before
 
 
 class Verdict(NamedTuple):

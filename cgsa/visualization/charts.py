@@ -88,8 +88,10 @@ def query_chart(surveys: Mapping[str, Survey]) -> bytes | None:
                 perplexity=perplexity, max_iter=500, init="random", random_state=0
             ).fit_transform(queries)
             palette, present = colours(len(one.class_names)) / 255, np.unique(classes)
+            x, y = points.T
             handles = [
-                axes.scatter(*points[classes == c].T, s=8, color=palette[c]) for c in present
+                axes.scatter(x[classes == c], y[classes == c], s=8, color=palette[c])
+                for c in present
             ]
             names = [one.class_names[label] for label in present]
             axes.legend(handles[:MAX_LINES], names[:MAX_LINES], frameon=False)

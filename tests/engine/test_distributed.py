@@ -1,4 +1,5 @@
 import json
+import signal
 import socket
 
 import pytest
@@ -10,7 +11,7 @@ from cgsa.engine.launch import launch
 from cgsa.engine.run import Run
 from cgsa.engine.testing import evaluate_only
 from cgsa.methods.cgsa.thresholds import Threshold
-from tests.helpers import assert_same_tensors, config, succeed, train_net
+from tests.helpers import assert_same_tensors, config, succeed, train_net, wait_for
 
 
 def adapt_with_one_blind_rank(cfg, folder):
@@ -66,3 +67,15 @@ def test_two_ranks_from_the_command_line_score_like_one(adaptation, scenes, mach
     assert sharded["AP50"] > 0
     assert sharded["per_class_AP50"] == pytest.approx(single.per_class_ap50)
     assert sharded["AP"] == pytest.approx(single.summary["AP"])
+
+
+def test_ctrl_c_saves_and_stops_every_rank(adaptation):
+    endless = {"SOLVER.MAX_ITER": 9999, "SOLVER.CHECKPOINT_PERIOD": 0, "MODEL.DEVICE": "cpu"}
+    folder = adaptation["OUTPUT_DIR"]
+    flags = ["--num-gpus", 2, "--dist-url", "auto"]
+    process = train_net(adaptation | endless | {"VIS_PERIOD": 1}, *flags)
+    wait_for(folder / "slots", process)
+    process.send_signal(signal.SIGINT)
+    output, _ = process.communicate(timeout=90)
+    assert process.returncode == 130 and "--resume to go on" in output and "Traceback" not in output
+    assert torch.load(folder / (folder / "last_checkpoint").read_text())["role"] == "teacher"

@@ -1,7 +1,6 @@
 import json
 import shutil
 import signal
-import time
 
 import cv2
 import pytest
@@ -17,17 +16,11 @@ from cgsa.engine.run import Run
 from cgsa.engine.testing import evaluate_only
 from cgsa.errors import TrainingError, UserError
 from cgsa.settings import load_config
-from tests.helpers import TINY_VIT, assert_same_tensors, config, train_net, words
+from tests.helpers import TINY_VIT, assert_same_tensors, config, train_net, wait_for, words
 
 
 def final(folder):
     return torch.load(folder / "model_final.pth", weights_only=True)
-
-
-def wait_for(path, process):
-    while not path.exists():
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.005)
 
 
 def test_a_run_that_is_stopped_and_killed_ends_bit_for_bit_like_an_unbroken_one(
