@@ -15,6 +15,7 @@ from cgsa.data.formats.yolo import read_yolo, yolo_images
 from cgsa.data.images import find_images
 from cgsa.data.records import Annotation, Dataset, Record
 from cgsa.errors import UserError
+from cgsa.memory import collector_paused
 
 IMAGE_ROOT_MARK = "::"  # "annotations.json::images" names the image folder too
 
@@ -34,6 +35,7 @@ def register(name: str, reader: Reader) -> None:
     _READERS[name] = reader
 
 
+@collector_paused()
 def load_dataset(name: str, split: str = "val") -> Dataset:
     """Read anew on every call. `split` applies to a YOLO file, which holds several."""
     reader = _reader(name, split)

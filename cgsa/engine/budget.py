@@ -17,11 +17,11 @@ from cgsa.engine.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
-REHEARSAL_SHARE = 0.04
-MAX_REHEARSAL_SECONDS = 40
+REHEARSAL_SHARE = 0.06
+MAX_REHEARSAL_SECONDS = 45
 REHEARSAL_IMAGES = 16
 NEGLIGIBLE_PHASE = 0.01
-SLACK = 1.06  # a real run also saves, logs and finds more objects as it goes
+SLACK = 1.03  # a real run also saves, logs and finds more objects as it goes
 ENDLESS = 10**8  # steps, so that no phase ends while it is being timed
 
 
@@ -54,6 +54,8 @@ def _rehearse(trainer: Trainer, budget_seconds: float) -> tuple[float, float]:
                 if share < NEGLIGIBLE_PHASE:
                     continue
                 trainer.iter, method.data = start, few
+                if start == 0:
+                    trainer.begin_phase()  # the first call's extra cost must not be scaled up
                 one_off += (
                     _timed(trainer.begin_phase) * all_images / max(method.images_to_begin_phase, 1)
                 )

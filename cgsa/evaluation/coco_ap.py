@@ -11,8 +11,10 @@ from pycocotools.coco import COCO
 
 from cgsa.data.records import Dataset
 from cgsa.evaluation.detections import Detections
+from cgsa.memory import collector_paused
 
 
+@collector_paused()
 def coco_ap(
     dataset: Dataset, found: Sequence[Detections], labels: Sequence[int]
 ) -> tuple[dict[str, float | None], list[float]]:
