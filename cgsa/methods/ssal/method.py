@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
+from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor
 
@@ -128,7 +129,8 @@ class SSAL(Method):
             losses["loss_pseudo"] = torch.stack(list(parts.values())).sum()
             self._record_labels(batch["target"])
         if self.discriminators is not None:
-            if torch.rand(()) < self.whole_image_share:
+            # One draw for all ranks, whose synchronised norms must see as many passes.
+            if comm.all_gather(float(torch.rand(())))[0] < self.whole_image_share:
                 target = target or self._features(batch["target"])
             else:
                 source, target = (
