@@ -61,13 +61,13 @@ def adapt(
     check_choice("--method", method, METHODS)
     if (method == "ssal") != (source is not None):
         raise UserError("--method ssal and --source go together")
-    files = image_files(recipe.absolute(images))
+    target = recipe.absolute(images)
+    files = image_files(target)
     stored = read_model(recipe.absolute(model), variant)
     base = load_config(shipped_config(f"command/{'ssal' if source else 'adapt'}.yaml"))
     cfg = config_for(stored, classes=classes, names=names, size=size, base=base)
-    cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR = stored.name, str(Path(output).expanduser().resolve())
-    cfg.DATASETS.TRAIN = (recipe.absolute(images),)
-    cfg.DATASETS.TEST = () if val is None else (recipe.data_name(val, val_images),)
+    cfg.MODEL.WEIGHTS = stored.name
+    recipe.set_locations(cfg, target, output, val, val_images)
     cfg.DATASETS.SOURCE = () if source is None else (recipe.data_name(source, source_images),)
     settings = settings or {}
     apply(cfg, settings)  # before the recipe, which follows them, and after, to overrule it
@@ -83,9 +83,7 @@ def adapt(
     run = Run(cfg, resume=True, stored=stored, started=started)
     allowed = 60 * SURVEY_SHARE * (minutes or 20)
     before, seconds = _survey_source(run.cfg, stored, spread(files, SURVEY_IMAGES), allowed)
-    run.train(
-        how_to_go_on="run the same command to go on", reserved_seconds=seconds + REPORT_SECONDS
-    )
+    run.train(how_to_go_on=recipe.HOW_TO_GO_ON, reserved_seconds=seconds + REPORT_SECONDS)
     _write_report(run, before, method)
     return run.folder.path
 

@@ -13,6 +13,7 @@ from cgsa.settings import apply, default_config, shipped_settings
 
 Location = str | PathLike[str]
 
+HOW_TO_GO_ON = "run the same command to go on"
 LARGE_INPUT = 500 * 500  # pixels
 # The paper's slots have 20M weights to learn, which takes many images and hours on a GPU.
 PAPER_SLOTS_IMAGES, PAPER_SLOTS_MINUTES = 2500, 120
@@ -27,6 +28,14 @@ def absolute(location: Location) -> str:
 
 def data_name(data: Location, images: Location | None) -> str:
     return absolute(data) + ("" if images is None else IMAGE_ROOT_MARK + absolute(images))
+
+
+def set_locations(
+    cfg: CfgNode, data: str, output: Location, val: Location | None, val_images: Location | None
+) -> None:
+    cfg.OUTPUT_DIR = str(Path(output).expanduser().resolve())
+    cfg.DATASETS.TRAIN = (data,)
+    cfg.DATASETS.TEST = () if val is None else (data_name(val, val_images),)
 
 
 def on_gpu(cfg: CfgNode) -> bool:

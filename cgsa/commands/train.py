@@ -53,15 +53,13 @@ def train(
         base = load_config(shipped_config("command/finetune.yaml"))
         cfg = config_for(stored, names=names, size=size, base=base)
         cfg.MODEL.WEIGHTS, cfg.MODEL.CLASS_NAMES, cfg.MODEL.KEEP_CLASSES = stored.name, [], []
-    cfg.OUTPUT_DIR = str(Path(output).expanduser().resolve())
-    cfg.DATASETS.TRAIN = (name,)
-    cfg.DATASETS.TEST = () if val is None else (recipe.data_name(val, val_images),)
+    recipe.set_locations(cfg, name, output, val, val_images)
     apply(cfg, settings or {})  # before the recipe, which follows them, and after, to overrule it
     recipe.fit_batch(cfg, count)
     recipe.fit_length(cfg, count, minutes, steps)
     apply(cfg, settings or {})
 
     run = Run(cfg, resume=True, stored=stored, started=started)
-    run.train(how_to_go_on="run the same command to go on", reserved_seconds=SAVING_SECONDS)
+    run.train(how_to_go_on=recipe.HOW_TO_GO_ON, reserved_seconds=SAVING_SECONDS)
     logger.info("The model is in %s", run.folder.path)
     return run.folder.path
