@@ -1,5 +1,6 @@
 """Starting one process for each GPU, or as many CPU processes over gloo."""
 
+import gc
 import os
 import signal
 import socket
@@ -79,5 +80,13 @@ def _worker(
     )
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes)
     exit_on_user_error(main, *args)
+    _leave_group()
+
+
+def _leave_group() -> None:
+    """A group that is still referred to keeps its threads, and they can abort Python's exit."""
     comm.synchronize()
+    gc.collect()
+    comm._LOCAL_PROCESS_GROUP = None
+    comm._get_global_gloo_group.cache_clear()
     dist.destroy_process_group()
