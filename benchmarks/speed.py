@@ -26,7 +26,7 @@ from cgsa.errors import exit_on_user_error
 from cgsa.geometry import cxcywh_to_xyxy
 from cgsa.memory import keep_freed_memory
 from cgsa.methods import TrainingData
-from cgsa.methods.cgsa.method import CGSA
+from cgsa.methods.cgsa.mean_teacher import MeanTeacher
 from cgsa.methods.cgsa.pseudo_labels import PseudoLabels
 from cgsa.methods.supervised import Supervised
 from cgsa.precision import DTYPES, compute_dtype
@@ -46,7 +46,7 @@ def random_objects(device: torch.device) -> PseudoLabels:
     return PseudoLabels(boxes.to(device), classes.to(device), torch.ones(BOXES, device=device))
 
 
-class CGSAWithTwelveBoxes(CGSA):
+class TeacherWithTwelveBoxes(MeanTeacher):
     def pseudo_label(self, weak: Sequence[Tensor], threshold: float) -> list[PseudoLabels]:
         return [random_objects(self.student.device) for _ in super().pseudo_label(weak, threshold)]
 
@@ -63,7 +63,7 @@ def make_step(job: str, cfg: CfgNode, batch: int) -> Callable[[], object]:
         boxes = Boxes(cxcywh_to_xyxy(objects.boxes) * SIDE)
         instances = Instances((SIDE, SIDE), gt_boxes=boxes, gt_classes=objects.classes)
         entries.append({"file_name": "", "image": image, "strong": image, "instances": instances})
-    kind: Any = CGSAWithTwelveBoxes if job == "adapt" else Supervised
+    kind: Any = TeacherWithTwelveBoxes if job == "adapt" else Supervised
     trainer = Trainer(cfg, kind(cfg, model, TrainingData(unlabelled=[""] * 1000)))
 
     def step() -> None:

@@ -39,7 +39,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     adapt = add("adapt", "adapt", "adapt a detector to a folder of unlabelled images")
     adapt.add_argument("--images", required=True, metavar="DIR", help="the unlabelled images")
-    adapt.add_argument("--method", choices=["cgsa", "mean-teacher", "ssal"], help="default: cgsa")
+    methods = ["cgsa", "committee", "mean-teacher", "ssal"]
+    adapt.add_argument("--method", choices=methods, help="default: cgsa")
     adapt.add_argument("--source", metavar="DATA", help=f"for ssal, the labelled source: {DATA}")
     adapt.add_argument("--source-images", metavar="DIR", help="the image folder of --source")
     _add_model_options(adapt)

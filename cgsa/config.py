@@ -19,6 +19,7 @@ def add_cgsa_config(cfg: CfgNode) -> None:
     _add_data(cfg)
     _add_training(cfg)
     _add_adaptation(cfg)
+    _add_health(cfg)
     _add_ssal(cfg)
     _add_testing(cfg.TEST)
 
@@ -33,6 +34,7 @@ def _add_model(cfg: CfgNode) -> None:
     model.HUB_CONFIG = ""  # a hub model's own config and preprocessing; taken from WEIGHTS
     model.CLASS_NAMES = []  # of the class head; empty: from the training labels, else from WEIGHTS
     model.KEEP_CLASSES = []  # detect and learn only these; empty: all
+    model.EVERY_CLASS_OF_QUERY = False  # a softmax detector also reports a query's other classes
     model.PRETRAINED = True  # download the timm backbone and the ViT unless WEIGHTS holds them
     # Or build_timm_feature_backbone, or build_vgg16_backbone.
     model.BACKBONE.NAME = "build_resnet_vd_backbone"
@@ -121,7 +123,7 @@ def _add_data(cfg: CfgNode) -> None:
     node.TRAIN_SCALES = [1.0]  # each batch is enlarged by one of these
     node.FLIP = 0.5  # this and the next are probabilities
 
-    node.SOURCE = CfgNode()  # augmentation of labelled images
+    node.SOURCE = CfgNode()  # augmentation of labelled images; a committee's too, colour aside
     node.SOURCE.PHOTOMETRIC = 0.5
     node.SOURCE.ZOOM_OUT = 0.5
     node.SOURCE.MAX_ZOOM_OUT = 4.0
@@ -145,6 +147,7 @@ def _add_training(cfg: CfgNode) -> None:
     node = cfg.SOLVER
     node.MAX_ITER = 0  # steps; 0: from MINUTES
     node.MINUTES = 0.0  # wall time, measured into steps once; 0: from EPOCHS
+    node.MAX_TIMED_ITER = 0  # MINUTES give at most this many steps; 0: any number
     node.EPOCHS = 72.0
     node.IMS_PER_BATCH = 16  # of one step, over all processes and accumulated passes
     node.ACCUMULATE = 1  # passes per step
@@ -175,7 +178,9 @@ def _add_training(cfg: CfgNode) -> None:
 
 def _add_adaptation(cfg: CfgNode) -> None:
     node = cfg.ADAPT = CfgNode()
-    node.TEACHER = "ema"  # ema: the averaged model; periodic: a copy of the student
+    # ema: the averaged model; periodic: a copy of the student; committee: not in the paper.
+    node.TEACHER = "ema"
+    node.COMMITTEE_SCALES = [1.0, 1.25]  # of its views; the first, third, ... are mirrored
     node.TEACHER_PERIOD = 0  # steps between the periodic teacher's copies; 0: an epoch
     node.TEACHER_SCALE = 1.0  # the teacher's view is this much larger than the model's size
     node.NORM_IMAGES = 0  # re-estimate live batch norms on this many target images first
@@ -196,6 +201,13 @@ def _add_adaptation(cfg: CfgNode) -> None:
     node.CONTRAST.TEMPERATURE = 0.07
     node.CONTRAST.MOMENTUM = 0.9  # of the prototypes
     node.CONTRAST.SCORE_FLOOR = -1.0  # of queries that count; negative: the current threshold
+
+
+def _add_health(cfg: CfgNode) -> None:
+    node = cfg.HEALTH = CfgNode()  # judging an adaptation without labels; not in the papers
+    node.ENABLED = False  # deliver the healthiest candidate, and stop a run that collapses
+    node.CHECKS = 8  # candidates, evenly spaced, besides the one after the first step
+    node.IMAGES = 128  # held out of training for it, and never more than a fifth
 
 
 def _add_ssal(cfg: CfgNode) -> None:
@@ -231,4 +243,5 @@ def _add_testing(node: CfgNode) -> None:
     node.PROTOCOL = "coco"  # coco, voc07 (11-point) or voc12 (all-point)
     node.IMS_PER_BATCH = 4  # per process
     node.AT_START = False  # also score the model that training starts from
+    node.CANDIDATES = False  # also score each model whose health is checked
     node.STUDENT = False  # also score the student at the end

@@ -64,6 +64,7 @@ SHORT = {
 }
 # A barely trained teacher passes only a threshold this low.
 EAGER_TEACHER = {"METHOD": "cgsa", "ADAPT.THRESHOLD.HIGH": 0.01, "ADAPT.THRESHOLD.LOW": 0.005}
+COMMITTEE = {"ADAPT.TEACHER": "committee", "ADAPT.NORM_IMAGES": 4, "HEALTH.ENABLED": True}
 NAMES = {"MODEL.CLASS_NAMES": ["car", "person", "bus"]}
 
 
@@ -82,11 +83,17 @@ def random_image(height=50, width=70, seed=0):
     return torch.randint(256, (3, height, width), dtype=torch.uint8, generator=generator)
 
 
+def final(folder):
+    return torch.load(folder / "model_final.pth", weights_only=True)
+
+
 def assert_same_tensors(first, second):
     assert first.keys() == second.keys()
     for key, value in first.items():
         if isinstance(value, dict):
             assert_same_tensors(value, second[key])
+        elif isinstance(value, list):
+            assert all(map(torch.equal, value, second[key])), key
         else:
             assert torch.equal(value, second[key]), key
 

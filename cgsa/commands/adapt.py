@@ -18,7 +18,7 @@ from cgsa.data.samples import spread
 from cgsa.engine.run import Run
 from cgsa.errors import UserError, check_choice
 from cgsa.evaluation.survey import Survey, survey
-from cgsa.evaluation.verdict import compare
+from cgsa.health.verdict import verdict
 from cgsa.modeling.inference import freeze_for_inference
 from cgsa.predictor import config_for
 from cgsa.settings import Settings, apply, load_config, shipped_config
@@ -26,9 +26,10 @@ from cgsa.visualization.report import Report
 
 logger = logging.getLogger(__name__)
 
-METHODS = ("cgsa", "mean-teacher", "ssal")
+METHODS = ("cgsa", "committee", "mean-teacher", "ssal")
 SURVEY_IMAGES = 48
-SURVEY_SHARE = 0.03  # of the time budget, once before training and once after
+SHOWN_SCORE = 0.4
+SURVEY_SHARE = 0.015  # of the time budget, once before training and once after
 REPORT_SECONDS = 4
 
 
@@ -69,13 +70,14 @@ def adapt(
     cfg.MODEL.WEIGHTS = stored.name
     recipe.set_locations(cfg, target, output, val, val_images)
     cfg.DATASETS.SOURCE = () if source is None else (recipe.data_name(source, source_images),)
+    cfg.ADAPT.CONTRAST.ENABLED = method == "cgsa"
+    if method == "mean-teacher":
+        cfg.ADAPT.TEACHER = "ema"
     settings = settings or {}
     apply(cfg, settings)  # before the recipe, which follows them, and after, to overrule it
     recipe.fit_batch(cfg, len(files))
     recipe.fit_length(cfg, len(files), minutes, steps)
-    if method != "ssal":
-        recipe.fit_teacher(cfg, stored.settings.get("INPUT.SIZE", cfg.INPUT.SIZE)[0])
-        cfg.ADAPT.CONTRAST.ENABLED = method == "cgsa"
+    recipe.fit_teacher(cfg, len(files), stored.settings.get("INPUT.SIZE", cfg.INPUT.SIZE)[0])
     if method == "cgsa" and not stored.has("hsa."):
         recipe.attach_slots(cfg, len(files), minutes)
     apply(cfg, settings)
@@ -88,10 +90,6 @@ def adapt(
     return run.folder.path
 
 
-def _threshold(cfg: CfgNode) -> float:
-    return cfg.ADAPT.THRESHOLD.LOW
-
-
 def _survey_source(
     cfg: CfgNode, stored: StoredModel, files: Sequence[str], allowed_seconds: float
 ) -> tuple[Survey, float]:
@@ -99,7 +97,7 @@ def _survey_source(
     cfg.MODEL.HSA.ENABLED = stored.has("hsa.")
     model = freeze_for_inference(build_trained_model(cfg, stored))
     started = time.perf_counter()
-    result = survey(model, files, _threshold(cfg), allowed_seconds)
+    result = survey(model, files, SHOWN_SCORE, allowed_seconds)
     if not result.files:
         raise UserError(f"no image in {cfg.DATASETS.TRAIN[0]} can be read")
     return result, time.perf_counter() - started
@@ -107,15 +105,15 @@ def _survey_source(
 
 def _write_report(run: Run, before: Survey, method: str) -> None:
     cfg, model = run.cfg, freeze_for_inference(run.trainer.method.deployed)
-    after = survey(model, before.files, _threshold(cfg))
-    verdict = compare(before, after)
+    after = survey(model, before.files, SHOWN_SCORE)
     facts: dict[str, object] = {
         "model": Path(cfg.MODEL.WEIGHTS).name,
-        "images": f"{run.data.epoch_size} in {Path(cfg.DATASETS.TRAIN[0]).name}",
+        "images": f"{run.data.epoch_size} trained on, in {Path(cfg.DATASETS.TRAIN[0]).name}",
         "method": method,
         "steps": f"{cfg.SOLVER.MAX_ITER}, of {cfg.SOLVER.IMS_PER_BATCH} images",
         "classes": ", ".join(model.class_names),
-        "detections count from": f"a score of {_threshold(cfg):g}",
+        "detections count from": f"a score of {SHOWN_SCORE:g}",
     }
-    report = Report(facts=facts, before=before, after=after, verdict=verdict, model=model)
-    logger.info("%s See %s", verdict.headline, report.write(run.folder.path))
+    outcome = verdict(run.trainer.monitor)
+    report = Report(facts=facts, before=before, after=after, verdict=outcome, model=model)
+    logger.info("%s See %s", outcome.headline, report.write(run.folder.path))

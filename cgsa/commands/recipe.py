@@ -18,6 +18,9 @@ LARGE_INPUT = 500 * 500  # pixels
 # The paper's slots have 20M weights to learn, which takes many images and hours on a GPU.
 PAPER_SLOTS_IMAGES, PAPER_SLOTS_MINUTES = 2500, 120
 LARGEST_TEACHER_SCALE = 1.5
+LEAST_STEPS = 200
+FULL_RATE_BATCH = 4
+COMMITTEE_EPOCHS = 16  # by then the student has learned its fixed labels
 
 
 def absolute(location: Location) -> str:
@@ -56,7 +59,7 @@ def fit_length(cfg: CfgNode, images: int, minutes: float | None, steps: int | No
         raise UserError("--minutes and --steps must be over 0")
     if minutes is None and steps is None:
         wanted = round(cfg.SOLVER.EPOCHS * images / cfg.SOLVER.IMS_PER_BATCH)
-        steps = min(max(wanted, 200), 20_000 if on_gpu(cfg) else 1500)
+        steps = min(max(wanted, LEAST_STEPS), 20_000 if on_gpu(cfg) else 1500)
     cfg.SOLVER.MINUTES, cfg.SOLVER.MAX_ITER = float(minutes or 0), steps or 0
 
 
@@ -64,19 +67,40 @@ def attach_slots(cfg: CfgNode, images: int, minutes: float | None) -> None:
     cfg.MODEL.HSA.ENABLED = True
     long_run = minutes is None or minutes >= PAPER_SLOTS_MINUTES
     if on_gpu(cfg) and images >= PAPER_SLOTS_IMAGES and long_run:
+        share = cfg.MODEL.HSA.FINE_TOKEN_SHARE
         cfg.MODEL.HSA = default_config().MODEL.HSA
+        cfg.MODEL.HSA.FINE_TOKEN_SHARE = share
     else:
         apply(cfg, shipped_settings("fast_slots.yaml"))
 
 
-def fit_teacher(cfg: CfgNode, trained_size: int) -> None:
-    if (
-        cfg.MODEL.HUB_CONFIG
-        and yaml.safe_load(cfg.MODEL.HUB_CONFIG)["config"]["model_type"] == "detr"
-    ):
+def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:
+    """A model that runs under the size it came with sees more, and so teaches more, enlarged."""
+    headroom = trained_size / cfg.INPUT.SIZE[0]
+    largest = min(max(headroom, 1.25), 2.0)
+    cfg.ADAPT.COMMITTEE_SCALES = [round(max(0.75 * largest, 1.0), 2), round(largest, 2)]
+    if cfg.ADAPT.TEACHER == "committee":
+        _fit_committee(cfg, images)
+    elif cfg.METHOD == "cgsa":
+        _fit_mean_teacher(cfg, headroom)
+
+
+def _fit_committee(cfg: CfgNode, images: int) -> None:
+    batch = cfg.SOLVER.IMS_PER_BATCH
+    cfg.SOLVER.BASE_LR *= min(batch / FULL_RATE_BATCH, 1)
+    cfg.SOLVER.MAX_TIMED_ITER = max(round(COMMITTEE_EPOCHS * images / batch), LEAST_STEPS)
+    cfg.MODEL.EVERY_CLASS_OF_QUERY = True  # soft labels both need and teach second choices
+    if cfg.INPUT.KEEP_ASPECT:  # crops of all shapes would have to be padded to one
+        cfg.INPUT.SOURCE.ZOOM_OUT = cfg.INPUT.SOURCE.IOU_CROP = 0.0
+        cfg.INPUT.TRAIN_SCALES = [0.75, 1.0]
+
+
+def _fit_mean_teacher(cfg: CfgNode, headroom: float) -> None:
+    apply(cfg, shipped_settings("command/mean_teacher.yaml"))
+    hub = cfg.MODEL.HUB_CONFIG
+    if hub and yaml.safe_load(hub)["config"]["model_type"] == "detr":
         apply(cfg, shipped_settings("command/softmax.yaml"))
     if cfg.INPUT.KEEP_ASPECT:
-        # These models were trained at many scales, and a teacher that sees more has more to teach.
-        larger = min(max(trained_size / cfg.INPUT.SIZE[0], 1.0), LARGEST_TEACHER_SCALE)
+        larger = min(max(headroom, 1.0), LARGEST_TEACHER_SCALE)
         cfg.ADAPT.TEACHER_SCALE = larger
         cfg.INPUT.TRAIN_SCALES = sorted({round(larger / LARGEST_TEACHER_SCALE, 2), 1.0})

@@ -2,17 +2,22 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
+from detectron2.utils import comm
+
+from cgsa.console import track
 from cgsa.data.images import UnreadableImageError, read_image
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 def image_batches(
-    files: Sequence[str], size: int, *, skip_unreadable: bool = False
+    files: Sequence[str], size: int, only: range | None = None, *, skip_unreadable: bool = False
 ) -> Iterator[list[dict[str, Any]]]:
     """Detectron2's input dicts, each with its `index` in `files`, decoded one batch ahead."""
 
@@ -25,11 +30,32 @@ def image_batches(
             logger.warning("Skipping: %s", error)
             return None
 
+    indices = range(len(files)) if only is None else only
     # Decoders release the interpreter lock, so threads are enough.
     with ThreadPoolExecutor(size) as pool:
-        ahead = pool.map(read, range(len(files))[:size])
-        for number in range(1, math.ceil(len(files) / size) + 1):
+        ahead = pool.map(read, indices[:size])
+        for number in range(1, math.ceil(len(indices) / size) + 1):
             current = ahead
-            ahead = pool.map(read, range(len(files))[number * size : (number + 1) * size])
+            ahead = pool.map(read, indices[number * size : (number + 1) * size])
             if batch := [entry for entry in current if entry is not None]:
                 yield batch
+
+
+def map_images(
+    function: Callable[[list[dict[str, Any]]], Iterable[T]],
+    files: Sequence[str],
+    size: int,
+    task: str,
+    *,
+    skip_unreadable: bool = False,
+) -> dict[int, T]:
+    """A batch function's results by index in `files`. Ranks share the work, and each gets all."""
+    numbers = range(comm.get_rank(), len(files), comm.get_world_size())
+    batches = image_batches(files, size, numbers, skip_unreadable=skip_unreadable)
+    results = (
+        (entry["index"], result)
+        for batch in batches
+        for entry, result in zip(batch, function(batch), strict=True)
+    )
+    shards = comm.all_gather(dict(track(results, task, len(numbers))))
+    return dict(sorted(pair for shard in shards for pair in shard.items()))

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 class Sample(NamedTuple):
     file: str
     boxes: np.ndarray  # (N, 4) corners in pixels
-    classes: np.ndarray  # (N,) positions in the model's class names
+    classes: np.ndarray  # (N,) positions in the model's class names, or (N, C) probabilities
 
 
 def model_class_of_label(dataset: Dataset, class_names: Sequence[str]) -> list[int | None]:

@@ -1,6 +1,6 @@
 """What a model is shown of an image. Colour draws from torch's generator, the rest from numpy's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -79,10 +79,7 @@ class WeakView:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WeakAndStrongViews:
-    """The two share one geometry, so normalised boxes found in one hold in the other."""
-
-    weak: WeakView
+class StrongColour:
     jitter: float
     jitter_strength: tuple[float, float, float, float]
     grey: float
@@ -90,23 +87,10 @@ class WeakAndStrongViews:
     blur_sigma: tuple[float, float]
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> "WeakAndStrongViews":
-        node = cfg.INPUT.STRONG
-        scale = max(cfg.ADAPT.TEACHER_SCALE, 1.0)
-        return cls(
-            weak=WeakView(resize=ResizeRule.from_config(cfg), flip=cfg.INPUT.FLIP, scale=scale),
-            jitter=node.JITTER,
-            jitter_strength=node.JITTER_STRENGTH,
-            grey=node.GREY,
-            blur=node.BLUR,
-            blur_sigma=node.BLUR_SIGMA,
-        )
+    def from_config(cls, cfg: CfgNode) -> "StrongColour":
+        return cls(**{key.lower(): value for key, value in cfg.INPUT.STRONG.items()})
 
-    def __call__(self, file: str, random: np.random.Generator) -> dict[str, Any]:
-        entry = self.weak(file, random)
-        return entry | {"strong": self._distort(self.weak.resize(entry["image"]), random)}
-
-    def _distort(self, image: Tensor, random: np.random.Generator) -> Tensor:
+    def __call__(self, image: Tensor, random: np.random.Generator) -> Tensor:
         if random.random() < self.jitter:
             image = v2.ColorJitter(*self.jitter_strength)(image.contiguous())
         if random.random() < self.grey:
@@ -115,3 +99,38 @@ class WeakAndStrongViews:
             sigma = random.uniform(*self.blur_sigma)
             image = from_rgb(cv2.GaussianBlur(to_rgb(image), (0, 0), sigma))
         return image
+
+
+@dataclass(frozen=True)
+class WeakAndStrongViews:
+    """The two share one geometry, so normalised boxes found in one hold in the other."""
+
+    weak: WeakView
+    colour: StrongColour
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "WeakAndStrongViews":
+        scale = max(cfg.ADAPT.TEACHER_SCALE, 1.0)
+        weak = WeakView(resize=ResizeRule.from_config(cfg), flip=cfg.INPUT.FLIP, scale=scale)
+        return cls(weak, StrongColour.from_config(cfg))
+
+    def __call__(self, file: str, random: np.random.Generator) -> dict[str, Any]:
+        entry = self.weak(file, random)
+        return entry | {"strong": self.colour(self.weak.resize(entry["image"]), random)}
+
+
+@dataclass(frozen=True)
+class StudentView:
+    """Of an image that has its pseudo-labels already, which may therefore be cropped and shrunk."""
+
+    framing: LabelledView
+    colour: StrongColour
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "StudentView":
+        framing = replace(LabelledView.from_config(cfg), photometric=0.0)
+        return cls(framing, StrongColour.from_config(cfg))
+
+    def __call__(self, sample: Sample, random: np.random.Generator) -> dict[str, Any]:
+        entry = self.framing(sample, random)
+        return entry | {"image": self.colour(entry["image"], random)}

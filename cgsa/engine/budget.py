@@ -1,5 +1,6 @@
 """Turning minutes into steps by timing a rehearsal."""
 
+import bisect
 import logging
 import statistics
 import time
@@ -11,6 +12,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
+from cgsa.committee.polling import look
 from cgsa.data.samples import spread
 from cgsa.engine.length import set_length
 from cgsa.engine.trainer import Trainer
@@ -18,8 +20,8 @@ from cgsa.engine.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 REHEARSAL_SHARE = 0.06
-MAX_REHEARSAL_SECONDS = 45
-REHEARSAL_IMAGES = 16
+MAX_REHEARSAL_SECONDS = 30
+REHEARSAL_IMAGES = 12
 NEGLIGIBLE_PHASE = 0.01
 SLACK = 1.03  # a real run also saves, logs and finds more objects as it goes
 ENDLESS = 10**8  # steps, so that no phase ends while it is being timed
@@ -32,38 +34,46 @@ def steps_until(deadline: float, cfg: CfgNode, build: Callable[[CfgNode], Traine
     set_length(endless, ENDLESS)
     trainer = build(endless)
     building = time.perf_counter() - started
-    per_step, one_off = _rehearse(trainer, 60 * cfg.SOLVER.MINUTES)
-    steps = int((deadline - time.perf_counter() - building - one_off) / (SLACK * per_step))
+    seconds_of = _rehearse(trainer, 60 * cfg.SOLVER.MINUTES)
+    left = deadline - time.perf_counter() - building
+    steps = bisect.bisect(
+        range(1, (cfg.SOLVER.MAX_TIMED_ITER or ENDLESS) + 1), left, key=seconds_of
+    )
     if steps < 1:
         logger.warning("The time is used up before training starts; taking one step")
     return comm.all_gather(max(steps, 1))[0]
 
 
-def _rehearse(trainer: Trainer, budget_seconds: float) -> tuple[float, float]:
-    """The seconds of a step, and of all the work that begins the phases. The trainer is spent."""
-    method, steps = trainer.method, trainer.cfg.SOLVER.MAX_ITER
+def _rehearse(trainer: Trainer, budget_seconds: float) -> Callable[[int], float]:
+    """From a number of steps to the seconds that such a run takes. The trainer is spent."""
+    method, monitor = trainer.method, trainer.monitor
     allowed = min(REHEARSAL_SHARE * budget_seconds, MAX_REHEARSAL_SECONDS)
-    whole, all_images = method.data, method.images_to_begin_phase
+    whole = method.data
     few = replace(whole, unlabelled=spread(whole.unlabelled, REHEARSAL_IMAGES))
-    per_step = one_off = 0.0
+    per_step = per_phase_image = per_pass = 0.0
     logging.disable(logging.INFO)
     try:
         with EventStorage() as trainer.storage:
-            for start, end in pairwise([*method.phase_starts, steps]):
-                share = (end - start) / steps
+            for start, end in pairwise([*method.phase_starts, ENDLESS]):
+                share = (end - start) / ENDLESS
                 if share < NEGLIGIBLE_PHASE:
                     continue
                 trainer.iter, method.data = start, few
                 if start == 0:
                     trainer.begin_phase()  # the first call's extra cost must not be scaled up
-                one_off += (
-                    _timed(trainer.begin_phase) * all_images / max(method.images_to_begin_phase, 1)
-                )
+                images = max(method.images_to_begin_phase(ENDLESS), 1)
+                per_phase_image += _timed(trainer.begin_phase) / images
                 method.data = whole
                 per_step += share * _seconds_per_step(trainer, share * allowed)
+        if monitor is not None:
+            per_pass = _timed(lambda: look(method.deployed, few.unlabelled)) / len(few.unlabelled)
     finally:
         logging.disable(logging.NOTSET)
-    return per_step, one_off
+    return lambda steps: (
+        SLACK * per_step * steps
+        + per_phase_image * method.images_to_begin_phase(steps)
+        + per_pass * (monitor.passes(steps) if monitor else 0)
+    )
 
 
 def _seconds_per_step(trainer: Trainer, allowed: float) -> float:
@@ -75,7 +85,7 @@ def _seconds_per_step(trainer: Trainer, allowed: float) -> float:
     return statistics.mean(seconds[2:])
 
 
-def _timed(action: Callable[[], None]) -> float:
+def _timed(action: Callable[[], object]) -> float:
     started = time.perf_counter()
     action()
     return time.perf_counter() - started

@@ -14,12 +14,13 @@ _POSITIVE = (
     "SOLVER.IMS_PER_BATCH SOLVER.ACCUMULATE SOLVER.EPOCHS TEST.IMS_PER_BATCH "
     "TEST.DETECTIONS_PER_IMAGE MODEL.HSA.SLOTS MODEL.HSA.DEPTH MODEL.HSA.GRID MODEL.HSA.WIDTH "
     "MODEL.HSA.FINE_TOKEN_SHARE MODEL.RTDETR.QUERIES MODEL.RTDETR.LAYERS ADAPT.TEACHER_SCALE "
-    "ADAPT.CONTRAST.TEMPERATURE EMA.HORIZON EMA.MIN_HORIZON_STEPS SSAL.PASSES"
+    "ADAPT.CONTRAST.TEMPERATURE EMA.HORIZON EMA.MIN_HORIZON_STEPS SSAL.PASSES "
+    "HEALTH.CHECKS HEALTH.IMAGES"
 )
 _NOT_NEGATIVE = (
     "SOLVER.MAX_ITER SOLVER.MINUTES SOLVER.BASE_LR SOLVER.CLIP_NORM SOLVER.CHECKPOINTS_KEPT "
     "DATALOADER.NUM_WORKERS ADAPT.NORM_IMAGES ADAPT.TEACHER_PERIOD "
-    "ADAPT.THRESHOLD.HIGH ADAPT.THRESHOLD.LOW"
+    "ADAPT.THRESHOLD.HIGH ADAPT.THRESHOLD.LOW SOLVER.MAX_TIMED_ITER"
 )
 _AT_MOST_ONE = (
     "EMA.MOMENTUM ADAPT.THRESHOLD.HIGH ADAPT.THRESHOLD.LOW ADAPT.CONTRAST.MOMENTUM ADAPT.NMS "
@@ -29,7 +30,7 @@ _TRAINING_CHOICES = {
     "METHOD": list(METHODS),
     "SOLVER.OPTIMIZER": ["adamw", "sgd"],
     "SOLVER.WARMUP_METHOD": ["linear", "constant"],
-    "ADAPT.TEACHER": ["ema", "periodic"],
+    "ADAPT.TEACHER": ["ema", "periodic", "committee"],
     "ADAPT.THRESHOLD.SCHEDULE": ["cosine", "fixed", "exponential", "sigmoid"],
     "SSAL.ANCHORS": ["uncertain", "unlabelled", "certain"],
 }
@@ -71,6 +72,9 @@ def check_training_config(cfg: CfgNode) -> None:
     for key, choices in _TRAINING_CHOICES.items():
         check_choice(key, values[key], choices)
     _check_method_suits_model(cfg)
+    scales = cfg.ADAPT.COMMITTEE_SCALES
+    if not scales or not all(type(scale) in (int, float) and scale > 0 for scale in scales):
+        raise UserError(f"ADAPT.COMMITTEE_SCALES is {scales}, and must be numbers over 0")
     if not cfg.DATASETS.TRAIN:
         raise UserError("DATASETS.TRAIN is empty: give a registered name or a path")
     solver, ranks = cfg.SOLVER, comm.get_world_size()
@@ -86,6 +90,8 @@ def _check_method_suits_model(cfg: CfgNode) -> None:
         raise UserError("CGSA needs a query-based detector: adapt FCOS with --method ssal")
     if cfg.METHOD == "hsa_pretraining" and not cfg.MODEL.HSA.ENABLED:
         raise UserError("METHOD hsa_pretraining needs MODEL.HSA.ENABLED True")
+    if cfg.HEALTH.ENABLED and cfg.METHOD not in ("cgsa", "ssal"):
+        raise UserError(f"HEALTH.ENABLED judges an adaptation, and METHOD is {cfg.METHOD}")
     if cfg.METHOD != "ssal":
         return
     if _is_slot_aware(cfg):

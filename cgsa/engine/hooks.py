@@ -18,6 +18,7 @@ from cgsa.console import console, progress_bar
 from cgsa.distributed import sum_over_ranks
 from cgsa.engine.folder import RunFolder
 from cgsa.errors import StoppedBySignalError
+from cgsa.health.monitor import HealthMonitor
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,22 @@ class Every(HookBase):
             self.action()
 
 
+class CheckHealth(HookBase):
+    """Judge the candidates, and after the last step put the chosen one in place."""
+
+    def __init__(self, monitor: HealthMonitor, on_check: Callable[[], object]) -> None:
+        self.monitor, self.on_check = monitor, on_check
+
+    def after_step(self) -> None:
+        trainer, done = self.trainer, self.trainer.iter + 1
+        if self.monitor.is_due(done):
+            health = self.monitor.check(done).health
+            trainer.storage.put_scalar("health", health, smoothing_hint=False)
+            self.on_check()
+        if trainer.is_last_step:
+            self.monitor.deliver()
+
+
 class ShowProgress(HookBase):
     """A bar on a terminal; elsewhere, and in the log, a line now and then."""
 
@@ -43,7 +60,7 @@ class ShowProgress(HookBase):
             "Training", total=self.trainer.max_iter, completed=self.trainer.start_iter
         )
         self.bar.start()
-        self.started = self.step_started = time.perf_counter()
+        self.step_started = time.perf_counter()
 
     def after_step(self) -> None:
         trainer, now = self.trainer, time.perf_counter()
@@ -52,7 +69,7 @@ class ShowProgress(HookBase):
         self.bar.advance(self.task)
         done = trainer.iter + 1
         if done % 20 == 0 or done == trainer.max_iter:
-            left = (now - self.started) / (done - trainer.start_iter) * (trainer.max_iter - done)
+            left = trainer.storage.history("time").median(100) * (trainer.max_iter - done)
             figures = "  ".join(
                 f"{name} {value:.4g}"
                 for name, (value, _) in trainer.storage.latest_with_smoothing_hint().items()
@@ -87,7 +104,7 @@ class SaveCheckpoints(HookBase):
         trainer = self.trainer
         done, period = trainer.iter + 1, trainer.cfg.SOLVER.CHECKPOINT_PERIOD
         stop = bool(sum_over_ranks(torch.tensor(int(self.stop_requested), device=trainer.device)))
-        final = done == trainer.max_iter
+        final = trainer.is_last_step
         if stop or final or (period > 0 and done % period == 0):
             self.folder.save(trainer.cfg, trainer.method, trainer.state_dict(), final=final)
         if stop:

@@ -1,13 +1,17 @@
 """Reading a run's training data, and settling the class names on the way."""
 
+import math
+
 from detectron2.config import CfgNode
 
 from cgsa.checkpoint.initialise import StartingWeights
 from cgsa.data.catalog import image_files, load_dataset
-from cgsa.data.samples import training_samples
+from cgsa.data.samples import spread, training_samples
 from cgsa.errors import UserError
 from cgsa.methods import METHODS, TrainingData
 from cgsa.names import canonical, kept_rows
+
+HELD_OUT_SHARE = 0.2
 
 
 def load_training_data(cfg: CfgNode, weights: StartingWeights) -> TrainingData:
@@ -26,7 +30,12 @@ def load_training_data(cfg: CfgNode, weights: StartingWeights) -> TrainingData:
     labelled = [sample for one in datasets for sample in training_samples(one, classes)]
     if supervised:
         return TrainingData(labelled)
-    return TrainingData(labelled, [file for one in cfg.DATASETS.TRAIN for file in image_files(one)])
+    files = [file for one in cfg.DATASETS.TRAIN for file in image_files(one)]
+    if not cfg.HEALTH.ENABLED:
+        return TrainingData(labelled, files)
+    held_out = spread(files, min(cfg.HEALTH.IMAGES, math.ceil(HELD_OUT_SHARE * len(files))))
+    rest = set(files).difference(held_out)
+    return TrainingData(labelled, [file for file in files if file in rest] or files, held_out)
 
 
 def kept_class_names(cfg: CfgNode) -> list[str]:

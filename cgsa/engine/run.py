@@ -16,13 +16,14 @@ from cgsa.data.samples import spread
 from cgsa.engine.budget import steps_until
 from cgsa.engine.checks import check_training_config
 from cgsa.engine.folder import RunFolder
-from cgsa.engine.hooks import Every, SaveCheckpoints, ShowProgress, metrics_writer
+from cgsa.engine.hooks import CheckHealth, Every, SaveCheckpoints, ShowProgress, metrics_writer
 from cgsa.engine.inputs import kept_class_names, load_training_data
 from cgsa.engine.length import set_length, steps_for_epochs
 from cgsa.engine.sync_norm import synchronise_norms
 from cgsa.engine.testing import TestSets
 from cgsa.engine.trainer import Trainer
 from cgsa.evaluation.scoring import Scores
+from cgsa.health.verdict import verdict
 from cgsa.memory import keep_freed_memory
 from cgsa.methods import METHODS, build_method
 from cgsa.visualization.pictures import has_slots, save_jpeg, slot_sheet
@@ -100,7 +101,7 @@ class Run:
                 if cfg.TEST.AT_START:
                     scores += self.tests.score(method.deployed, "source", "inference_start")
             self.folder.save_config(cfg)
-            if trainer.start_iter < cfg.SOLVER.MAX_ITER:
+            if trainer.start_iter < cfg.SOLVER.MAX_ITER and not trainer.has_given_up:
                 self._register_hooks(how_to_go_on)
                 logger.info(
                     "Training for %d steps of %d, on %d images",
@@ -108,6 +109,10 @@ class Run:
                 )
                 trainer.train(trainer.start_iter, cfg.SOLVER.MAX_ITER)
                 trainer.batches = None  # ends the loader's workers
+            if trainer.monitor is not None:
+                trainer.monitor.deliver()
+                outcome = verdict(trainer.monitor)
+                logger.info("%s", " ".join([outcome.headline, *outcome.reasons]))
             if cfg.TEST.STUDENT:
                 scores += self.tests.score(method.student, "student", "inference_student")
             final = self.tests.score(method.deployed, method.role)
@@ -131,6 +136,9 @@ class Run:
             trainer.storage.put_scalars(**self.tests.as_metrics(results), smoothing_hint=False)
 
         trainer.register_hooks([ShowProgress(), Every(cfg.TEST.EVAL_PERIOD, score)])
+        if trainer.monitor is not None:
+            on_check = score if cfg.TEST.CANDIDATES else lambda: None
+            trainer.register_hooks([CheckHealth(trainer.monitor, on_check)])
         if comm.is_main_process():
             trainer.register_hooks([metrics_writer(self.folder.path, cfg.SOLVER.MAX_ITER)])
             if has_slots(trainer.method.student):

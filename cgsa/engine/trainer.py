@@ -11,12 +11,14 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.engine import SimpleTrainer, create_ddp_model
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 from torch import Tensor
 
 from cgsa.data.loader import Batch, Batches, prefetch
 from cgsa.distributed import mean_over_ranks
 from cgsa.engine.optimizer import build_optimizer
 from cgsa.errors import TrainingError, UserError, some
+from cgsa.health.monitor import HealthMonitor
 from cgsa.methods import Method
 from cgsa.precision import autocast, compute_dtype
 
@@ -37,6 +39,41 @@ class Trainer(SimpleTrainer):
         self.scaler = torch.GradScaler(self.device.type, enabled=needs_scaling)
         self.batches: Iterator[Batch] | None = None
         self.skipped_in_a_row = 0
+        self.monitor = HealthMonitor(cfg, method) if cfg.HEALTH.ENABLED else None
+
+    @property
+    def has_given_up(self) -> bool:
+        return self.monitor is not None and bool(self.monitor.stop_reason)
+
+    @property
+    def is_last_step(self) -> bool:
+        return self.has_given_up or self.iter + 1 == self.max_iter
+
+    def train(self, start_iter: int, max_iter: int) -> None:
+        """Detectron2's loop, with an early end."""
+        self.start_iter, self.max_iter = start_iter, max_iter
+        with EventStorage(start_iter) as self.storage:
+            try:
+                self.before_train()
+                for self.iter in range(start_iter, max_iter):
+                    self.before_step()
+                    self._run_step_or_give_up()
+                    self.after_step()
+                    if self.has_given_up:
+                        break
+            except Exception:
+                logging.getLogger("detectron2").exception("Training ended here:")
+                raise
+            finally:
+                self.after_train()
+
+    def _run_step_or_give_up(self) -> None:
+        try:
+            self.run_step()
+        except TrainingError as error:
+            if self.monitor is None:
+                raise
+            self.monitor.stop(str(error))
 
     def run_step(self) -> None:
         if self.iter in self.method.phase_starts:
@@ -128,6 +165,7 @@ class Trainer(SimpleTrainer):
             "scaler": self.scaler.state_dict(),
             "skipped_in_a_row": self.skipped_in_a_row,
             "images": self.method.data.fingerprint,
+            "health": self.monitor and self.monitor.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -142,3 +180,5 @@ class Trainer(SimpleTrainer):
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
         self.skipped_in_a_row = state["skipped_in_a_row"]
+        if self.monitor is not None:
+            self.monitor.load_state_dict(state["health"])

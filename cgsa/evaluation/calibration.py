@@ -7,7 +7,7 @@ import numpy as np
 
 from cgsa.data.records import Dataset
 from cgsa.evaluation.detections import Detections
-from cgsa.evaluation.matching import Truth, claim_greedily, overlaps
+from cgsa.evaluation.matching import Truth, claimed_columns, overlaps
 
 MIN_SCORE = 0.3
 BINS = 10
@@ -41,6 +41,6 @@ def calibration_error(bins: Sequence[Bin]) -> float | None:
 def judge(found: Detections, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
     """Scores and whether each detection is correct, leaving out those that lie in a crowd."""
     iou = overlaps(found, truth)
-    correct = claim_greedily(iou[:, ~truth.crowd])
+    correct = claimed_columns(iou[:, ~truth.crowd]) >= 0
     counted = correct | ~(iou[:, truth.crowd] >= 0.5).any(1)
     return found.scores[counted], correct[counted]

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from detectron2.structures import Instances
-from detectron2.utils import comm
 
-from cgsa.console import track
-from cgsa.data.inference import image_batches
+from cgsa.data.inference import map_images
 from cgsa.modeling import DetectionModel
-from cgsa.modeling.base import evaluating
+from cgsa.modeling.base import Inputs, evaluating
 
 
 class Detections(NamedTuple):
@@ -46,13 +44,9 @@ def to_xywh(corners: np.ndarray) -> np.ndarray:
 
 def detect_files(model: DetectionModel, files: Sequence[str], batch_size: int) -> list[Detections]:
     """Every rank gets all results. An unreadable image is an error: it would change a score."""
-    ranks = comm.get_world_size()
-    shard = files[comm.get_rank() :: ranks]
+
+    def detect(batch: Inputs) -> list[Detections]:
+        return [Detections.from_instances(output["instances"]) for output in model(batch)]
+
     with evaluating(model):
-        outputs = (output for batch in image_batches(shard, batch_size) for output in model(batch))
-        found = [
-            Detections.from_instances(output["instances"])
-            for output in track(outputs, "Detecting", len(shard))
-        ]
-    shards = comm.all_gather(found)
-    return [shards[index % ranks][index // ranks] for index in range(len(files))]
+        return list(map_images(detect, files, batch_size, "Detecting").values())

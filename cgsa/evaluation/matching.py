@@ -37,11 +37,11 @@ def overlaps(found: Detections, other: Truth | Detections) -> np.ndarray:
     return iou_of_xywh(to_xywh(found.boxes), to_xywh(other.boxes), crowd.tolist()) * same_class
 
 
-def claim_greedily(iou: np.ndarray, least: float = 0.5) -> np.ndarray:
-    """For each row in turn, whether it takes a column that no earlier row took."""
-    iou, claimed = iou.copy(), np.zeros(len(iou), bool)
+def claimed_columns(iou: np.ndarray, least: float = 0.5) -> np.ndarray:
+    """For each row in turn, the best column that no earlier row took, or -1."""
+    iou, claimed = iou.copy(), np.full(len(iou), -1)
     for row in np.flatnonzero((iou >= least).any(1)):
         column = iou[row].argmax()
         if iou[row, column] >= least:
-            claimed[row], iou[:, column] = True, 0
+            claimed[row], iou[:, column] = column, 0
     return claimed

@@ -1,4 +1,4 @@
-"""What can be said of a model on target images without any label."""
+"""What a model finds in a sample of images, for reports and figures."""
 
 import time
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from cgsa.data.inference import image_batches
 from cgsa.evaluation.detections import Detections
-from cgsa.evaluation.matching import claim_greedily, overlaps
 from cgsa.modeling import DetectionModel, SlotAwareDetector
 from cgsa.modeling.base import evaluating, to_instances
 from cgsa.precision import autocast
@@ -27,8 +26,6 @@ class Survey:
     found: list[Detections] = field(default_factory=list)
     queries: list[np.ndarray] = field(default_factory=list)  # of query-based models
     query_classes: list[np.ndarray] = field(default_factory=list)
-    agreeing: int = 0  # detections that the mirrored image has too, counted on both sides
-    compared: int = 0
 
     @property
     def counts(self) -> np.ndarray:
@@ -39,10 +36,6 @@ class Survey:
     def confidence(self) -> float:
         scores = np.concatenate([one.scores for one in self.found])
         return float(scores.mean()) if len(scores) else 0.0
-
-    @property
-    def agreement(self) -> float:
-        return self.agreeing / max(self.compared, 1)
 
 
 def survey(
@@ -59,21 +52,15 @@ def survey(
 
 
 def _add_image(result: Survey, model: DetectionModel, image: Tensor, threshold: float) -> None:
-    (prepared,) = model.prepare([image])
-    both = torch.stack([prepared, prepared.flip(-1)])
+    prepared = torch.stack(model.prepare([image]))
     with autocast(model.precision, model.device):
         if isinstance(model, SlotAwareDetector):
-            output, _ = model.run(both)
-            raw = model.best_detections(output).unbind()
+            output, _ = model.run(prepared)
+            (raw,) = model.best_detections(output).unbind()
             scores, classes = output.probabilities[0].max(-1)
             result.queries.append(output.queries[0, scores > threshold].float().cpu().numpy())
             result.query_classes.append(classes[scores > threshold].cpu().numpy())
         else:
-            raw = list(model.detect(both))
-    height, width = image.shape[1:]
-    plain, mirrored = (Detections.from_instances(to_instances(one, (height, width))) for one in raw)
-    plain, mirrored = (one.where(one.scores > threshold) for one in (plain, mirrored))
-    mirrored.boxes[:, [0, 2]] = width - mirrored.boxes[:, [2, 0]]
-    result.found.append(plain)
-    result.agreeing += 2 * int(claim_greedily(overlaps(plain, mirrored)).sum())
-    result.compared += len(plain.scores) + len(mirrored.scores)
+            (raw,) = model.detect(prepared)
+    found = Detections.from_instances(to_instances(raw, (image.shape[1], image.shape[2])))
+    result.found.append(found.where(found.scores > threshold))

@@ -24,6 +24,7 @@ class TrainingData:
 
     labelled: Sequence[Sample] = field(default_factory=list)
     unlabelled: Sequence[str] = field(default_factory=list)
+    held_out: Sequence[str] = field(default_factory=list)  # target images that only judge
 
     @property
     def epoch_size(self) -> int:
@@ -65,7 +66,7 @@ class Schedule:
 class Method(nn.Module, ABC):
     """Turns batches into losses. Its `state_dict` holds all that it needs in order to resume."""
 
-    role: ClassVar[str]  # what results call the model that it delivers
+    role: str  # what results call the model that it delivers
     reads_train_labels: ClassVar[bool] = False
     restarts_optimizer_each_phase: ClassVar[bool] = False
 
@@ -90,9 +91,8 @@ class Method(nn.Module, ABC):
         """The steps at which `begin_phase` runs and the streams are asked for again."""
         return [0]
 
-    @property
-    def images_to_begin_phase(self) -> int:
-        """How many images `begin_phase` reads, so that a time budget can allow for them."""
+    def images_to_begin_phase(self, steps: int) -> int:
+        """How many `begin_phase` reads in a run of this length, for the sake of a time budget."""
         return 0
 
     def begin_phase(self, step: int) -> None:
@@ -125,8 +125,10 @@ def record(values: dict[str, float]) -> None:
     get_event_storage().put_scalars(**values)
 
 
-def record_labels(classes: Tensor, images: int, class_names: Sequence[str]) -> None:
-    per_image = (classes.bincount(minlength=len(class_names)) / images).tolist()
+def record_labels(
+    classes: Tensor, images: int, class_names: Sequence[str], weights: Tensor | None = None
+) -> None:
+    per_image = (classes.bincount(weights, minlength=len(class_names)) / images).tolist()
     storage = get_event_storage()
     latest = storage.latest()
     for name, count in zip(class_names, per_image, strict=True):

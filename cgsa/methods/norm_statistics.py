@@ -12,16 +12,21 @@ from cgsa.modeling import DetectionModel
 BATCH = 8
 
 
-@torch.no_grad()
-def reestimate_norms(model: DetectionModel, files: Sequence[str], count: int) -> None:
-    """Replace the statistics of live norms by those of `count` images. Frozen ones stay."""
-    norms = [
+def live_norms(model: DetectionModel) -> list[nn.modules.batchnorm._BatchNorm]:
+    """Those that follow their input in training. This puts the model in training mode."""
+    return [
         module
         for module in model.train().modules()
         if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
     ]
+
+
+@torch.no_grad()
+def reestimate_norms(model: DetectionModel, files: Sequence[str], count: int) -> bool:
+    """Replace the statistics of live norms by those of `count` images, and say if any were."""
+    norms = live_norms(model)
     if not norms or not count:
-        return
+        return False
     momenta = [norm.momentum for norm in norms]
     model.eval()
     seen = 0
@@ -33,3 +38,4 @@ def reestimate_norms(model: DetectionModel, files: Sequence[str], count: int) ->
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.momentum = momentum
     model.train()
+    return True

@@ -1,12 +1,13 @@
 """What the slots and the methods need from a query-based detector.
 
-B images, Q queries, C classes, D query width.
+B images, Q queries, C classes, D query width, L heads.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import torch
 from detectron2.structures import Instances
 from torch import Tensor, nn
 from torchvision.ops import box_convert
@@ -34,10 +35,27 @@ class Targets:
 
 
 @dataclass
+class Predictions:
+    """What a run of heads predicts. A logit's sigmoid is its class's probability."""
+
+    logits: Tensor  # (L, B, Q, C)
+    boxes: Tensor  # (L, B, Q, 4)
+
+    def queries(self, part: slice) -> "Predictions":
+        return Predictions(self.logits[:, :, part], self.boxes[:, :, part])
+
+    def then(self, later: "Predictions") -> "Predictions":
+        return Predictions(
+            torch.cat([self.logits, later.logits]), torch.cat([self.boxes, later.boxes])
+        )
+
+
+@dataclass
 class DetectorOutput:
     queries: Tensor  # (B, Q, D) of the last decoder layer
     probabilities: Tensor  # (B, Q, C), without a background column
     boxes: Tensor  # (B, Q, 4): (cx, cy, w, h) as shares of the image
+    heads: Predictions  # all that can be supervised; the last is the one above
     losses: dict[str, Tensor] = field(default_factory=dict)  # weighted; the same keys every step
 
 

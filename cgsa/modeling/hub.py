@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 import yaml
 from detectron2.config import CfgNode, configurable
-from detectron2.utils import comm
 from torch import Tensor, nn
 
+from cgsa.distributed import touch_all_parameters
 from cgsa.errors import UserError
 from cgsa.hub import import_transformers
-from cgsa.modeling.detector import Detector, DetectorOutput, QueryOffsets, Targets
+from cgsa.modeling.detector import Detector, DetectorOutput, Predictions, QueryOffsets, Targets
 from cgsa.modeling.hub_tuning import tune_hub_model
 from cgsa.precision import full_precision
 
@@ -85,9 +85,13 @@ class HubDetector(Detector):
             for values in (result.last_hidden_state, result.logits, result.pred_boxes)
         )
         probabilities = logits.softmax(-1)[..., :-1] if self.exclusive_classes else logits.sigmoid()
-        output = DetectorOutput(queries, probabilities, boxes)
+        heads = Predictions(probabilities.logit(1e-6)[None], boxes[None])
+        if (proposed := getattr(result, "enc_topk_logits", None)) is not None:
+            heads = Predictions(proposed.float()[None], result.enc_topk_bboxes[None]).then(heads)
+        output = DetectorOutput(queries, probabilities, boxes, heads)
         if targets is not None:
-            output.losses["loss_detection"] = result.loss + self._touch_all_parameters()
+            # These models skip some parameters when there is no box.
+            output.losses["loss_detection"] = result.loss + touch_all_parameters(self)
         return output
 
     def _normalise_and_pad(self, images: Tensor | Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -131,12 +135,6 @@ class HubDetector(Detector):
             self.model.model.decoder.register_forward_pre_hook(add_offsets, with_kwargs=True),
         ):
             yield
-
-    def _touch_all_parameters(self) -> Tensor | float:
-        """Ranks wait for every gradient, and these models skip some when there is no box."""
-        if comm.get_world_size() == 1:
-            return 0.0
-        return 0 * sum(one.sum() for one in self.parameters() if one.requires_grad)
 
 
 def _loss_in_fp32(

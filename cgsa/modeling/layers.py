@@ -129,6 +129,6 @@ class SelfAttention(nn.Module):
         else:  # two plain products take half the time of the CPU's fused kernel
             logits = (query * query.shape[-1] ** -0.5) @ key.mT
             if visible is not None:
-                logits = logits + visible.to(logits.dtype).log()
+                logits += visible.to(logits.dtype).log()
             mixed = logits.softmax(-1) @ value
         return self.output(mixed.transpose(1, 2).flatten(2))

@@ -38,10 +38,18 @@ class HSA(nn.Module):
 @META_ARCH_REGISTRY.register()
 class SlotAwareDetector(DetectionModel):
     @configurable
-    def __init__(self, *, detector: Detector, hsa: HSA | None = None, **common: Any) -> None:
+    def __init__(
+        self,
+        *,
+        detector: Detector,
+        hsa: HSA | None = None,
+        every_class: bool = False,
+        **common: Any,
+    ) -> None:
         super().__init__(**common)
         self.detector = detector
         self.hsa = hsa
+        self.one_class_per_query = detector.exclusive_classes and not every_class
         if hsa is not None:
             self.fusion = QueryFusion(
                 slots=hsa.hierarchy.num_slots,
@@ -59,7 +67,11 @@ class SlotAwareDetector(DetectionModel):
             kind = GuidedSlotHierarchy if cfg.MODEL.HSA.GUIDED else SlotHierarchy
             hierarchy = kind(cfg, tokens.grid, tokens.width)
             hsa = HSA(tokens=tokens, hierarchy=hierarchy, weight=cfg.MODEL.HSA.LOSS_WEIGHT)
-        return super().from_config(cfg) | {"detector": detector, "hsa": hsa}
+        return super().from_config(cfg) | {
+            "detector": detector,
+            "hsa": hsa,
+            "every_class": cfg.MODEL.EVERY_CLASS_OF_QUERY,
+        }
 
     @property
     def pretrained_backbone(self) -> nn.Module:
@@ -81,7 +93,8 @@ class SlotAwareDetector(DetectionModel):
             targets = [replace(one, classes=self.head_rows[one.classes]) for one in targets]
         output = self.detector(images, targets, query_offsets if self.hsa else None)
         output.probabilities = output.probabilities.index_select(-1, self.head_rows)
-        if self.hsa is not None and targets is not None:
+        output.heads.logits = output.heads.logits.index_select(-1, self.head_rows)
+        if self.hsa is not None and slots.reconstructions:
             output.losses |= self.hsa.losses(slots)
         return output, slots
 
@@ -93,7 +106,7 @@ class SlotAwareDetector(DetectionModel):
 
     def best_detections(self, output: DetectorOutput) -> Found:
         """Of a whole batch. There is no NMS."""
-        if self.detector.exclusive_classes:
+        if self.one_class_per_query:
             scores, classes = output.probabilities.max(-1)
             scores, queries = scores.topk(min(self.max_detections, scores.shape[1]))
             classes = classes.gather(1, queries)

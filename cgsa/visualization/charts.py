@@ -52,6 +52,7 @@ def training_charts(curves: Curves) -> dict[str, bytes]:
         return {name: found[name] for name in largest[:MAX_LINES]}
 
     groups = {
+        "Health": named("health"),
         "Pseudo-labels per image": under("pseudo_labels/"),
         "Pseudo-label confidence": named("pseudo_label_confidence", "threshold"),
         "Losses": under("loss_"),

@@ -10,8 +10,8 @@ import jinja2
 
 from cgsa.data.images import read_image
 from cgsa.evaluation.survey import Survey
-from cgsa.evaluation.verdict import Verdict
 from cgsa.files import write_text
+from cgsa.health.verdict import Verdict
 from cgsa.modeling import DetectionModel
 from cgsa.visualization import charts, pictures
 

@@ -1,13 +1,34 @@
 _BASE_: base.yaml
 METHOD: cgsa
+MODEL:
+  HSA:
+    FINE_TOKEN_SHARE: 0.25
+INPUT:
+  SOURCE:
+    MAX_ZOOM_OUT: 1.5
+    MIN_CROP: 0.6
+  STRONG:
+    JITTER_STRENGTH: [0.3, 0.3, 0.3, 0.05]
+    GREY: 0.0
+    BLUR: 0.0
 SOLVER:
   EPOCHS: 10.0
-  BASE_LR: 0.00005
-  HSA_LR_FACTOR: 16.0
+  BASE_LR: 0.00007  # for batches of 4 and more
+  BACKBONE_LR_FACTOR: 0.4
+  HSA_LR_FACTOR: 12.0
+  FINAL_LR_FACTOR: 0.1
 EMA:
-  HORIZON: 0.4
-  MIN_HORIZON_STEPS: 100  # a teacher that keeps up with its student cannot steady it
+  HORIZON: 0.2
+  MIN_HORIZON_STEPS: 20
 ADAPT:
+  TEACHER: committee
   NORM_IMAGES: 128
+  THRESHOLD:
+    HIGH: 0.1
+    LOW: 0.1
+  CONTRAST:
+    SCORE_FLOOR: 0.4
+HEALTH:
+  ENABLED: True
 TEST:
   AT_START: True

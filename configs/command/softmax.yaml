@@ -1,5 +1,5 @@
-# For DETR. Its softmax scores crowd near 1 and rise as it trains on them, so a teacher that follows
-# the student labels more and more duplicates. This one is strict, and stands still for long.
+# Laid over mean_teacher.yaml for DETR. Its softmax scores crowd near 1 and rise as it trains on
+# them, so a teacher that follows the student labels ever more duplicates. This one stands still.
 SOLVER:
   BASE_LR: 0.00002
   HSA_LR_FACTOR: 40.0

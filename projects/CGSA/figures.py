@@ -38,7 +38,8 @@ def main(run: Path, images: str | None) -> None:
     if cfg.METHOD == "cgsa" and cfg.MODEL.WEIGHTS:
         classes = {"names": cfg.MODEL.CLASS_NAMES, "classes": cfg.MODEL.KEEP_CLASSES}
         models = {"before": load(cfg.MODEL.WEIGHTS, **classes).model} | models
-    sample, threshold = spread(files, QUERY_IMAGES), cfg.ADAPT.THRESHOLD.LOW
+    sample = spread(files, QUERY_IMAGES)
+    threshold = max(cfg.ADAPT.THRESHOLD.LOW, cfg.ADAPT.CONTRAST.SCORE_FLOOR)
     surveys = {title: survey(model, sample, threshold) for title, model in models.items()}
     if queries := charts.query_chart(surveys):
         write_bytes(folder / "query_tsne.png", queries)

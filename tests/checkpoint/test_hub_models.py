@@ -117,16 +117,17 @@ def test_loading_and_attaching_slots_leave_the_output_as_it_was(family, tmp_path
     assert model.fusion.mapper[1].weight.grad.any()
 
 
+@pytest.mark.parametrize("method", ["committee", "mean-teacher"])
 @pytest.mark.parametrize("family", ["detr", "deformable_detr", "d_fine", "rt_detr_v2"])
-def test_an_adapted_model_goes_back_into_its_own_format(family, scenes, tmp_path):
+def test_an_adapted_model_goes_back_into_its_own_format(family, method, scenes, tmp_path):
     save_hub_model(family, tmp_path / "hub")
     out = cgsa.adapt(
         tmp_path / "hub",
         scenes.fog_images,
         tmp_path / "out",
         steps=2,
-        method="mean-teacher",
-        settings=EAGER_TEACHER,
+        method=method,
+        settings=EAGER_TEACHER | {"HEALTH.ENABLED": False},
     )
     cgsa.export(out, tmp_path / "back", format="transformers")
     theirs = hf.AutoModelForObjectDetection.from_pretrained(tmp_path / "back")

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -34,7 +35,7 @@ def test_help_imports_nothing_heavy():
     assert succeed(python("-c", script)).strip() == "False"
 
 
-def test_train_adapt_and_eval_with_a_report_that_keeps_text_as_text(scenes, tmp_path):
+def test_train_adapt_and_eval_with_a_report_that_keeps_text_as_text(scenes, tmp_path, monkeypatch):
     labels = write(
         tmp_path / "labels.json", scenes.clear.read_text().replace('"car"', json.dumps(HOSTILE))
     )
@@ -42,7 +43,8 @@ def test_train_adapt_and_eval_with_a_report_that_keeps_text_as_text(scenes, tmp_
     for number in range(4):
         write_image(images / f"<img src=x onerror={number}>.png")
     write(images / "broken.jpg", b"no")
-    run("train", *data, "--output", tmp_path / "source", "--steps", 3, *words(TINY))
+    quick = TINY | {"SOLVER.BASE_LR": 3e-3, "SEED": 0}  # a committee needs scores off the prior
+    run("train", *data, "--output", tmp_path / "source", "--steps", 30, *words(quick))
     adapt = [
         "adapt",
         "--model",
@@ -61,6 +63,9 @@ def test_train_adapt_and_eval_with_a_report_that_keeps_text_as_text(scenes, tmp_
         3,
         *words(EAGER_TEACHER),
     ]
+    monkeypatch.setattr("cgsa.commands.adapt.SHOWN_SCORE", 0.005)
+    healths = itertools.count()  # so that the last candidate wins
+    monkeypatch.setattr("cgsa.health.monitor.agreement", lambda *_: np.full(3, next(healths)))
     run(*adapt)
 
     page = (tmp_path / "out/report.html").read_text()
@@ -74,6 +79,8 @@ def test_train_adapt_and_eval_with_a_report_that_keeps_text_as_text(scenes, tmp_
         "&lt;img src=x",
         "Scores on your",
         "Slot masks",
+        "looks better",
+        'alt="Health"',
         "t-SNE",
         "Pseudo-labels per",
     ):
@@ -172,6 +179,7 @@ def test_predict_on_folders_files_and_video(source, tmp_path):
         (["SOLVER.BASE_LR"], "KEY VALUE pairs"),
         (["ADAPT.THRESHOLD.HIGH", "55"], "must be at most 1"),
         (["ADAPT.TEACHER", "emma"], "use one of: ema, periodic"),
+        (["ADAPT.COMMITTEE_SCALES", "[]"], "must be numbers over 0"),
     ],
 )
 def test_a_mistake_is_one_line_and_exit_code_2(source, scenes, tmp_path, capsys, extra, message):
@@ -200,7 +208,7 @@ def test_a_hub_model_without_a_network(tmp_path):
 
 def test_the_project_scripts_work_from_a_copy(source, scenes, tmp_path):
     project = shutil.copytree(ROOT / "projects/CGSA", tmp_path / "detectron2/projects/CGSA")
-    settings = EAGER_TEACHER | {"VIS_PERIOD": 1}
+    settings = EAGER_TEACHER | {"VIS_PERIOD": 1, "ADAPT.CONTRAST.SCORE_FLOOR": 0}
     out = cgsa.adapt(
         source, scenes.fog_images, tmp_path / "out", steps=3, val=scenes.fog, settings=settings
     )

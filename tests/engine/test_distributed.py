@@ -1,3 +1,4 @@
+import copy
 import json
 import signal
 import socket
@@ -11,19 +12,19 @@ from cgsa.engine.launch import launch
 from cgsa.engine.run import Run
 from cgsa.engine.testing import evaluate_only
 from cgsa.methods.cgsa.thresholds import Threshold
-from tests.helpers import assert_same_tensors, config, succeed, train_net, wait_for
+from tests.helpers import COMMITTEE, assert_same_tensors, config, succeed, train_net, wait_for
 
 
 def adapt_with_one_blind_rank(cfg, folder):
     run = Run(cfg)
     trainer, rank = run.build_trainer(run.cfg), comm.get_rank()
     if rank == 1:
-        trainer.method.threshold = Threshold(high=1.0, low=1.0)
+        trainer.method.threshold = Threshold(schedule="fixed", high=1.0, low=0.0)
     labels = 0
     with EventStorage() as trainer.storage:
         for trainer.iter in range(4):
             if (trainer.iter, rank) == (3, 1):
-                state = {key: value.clone() for key, value in trainer.method.state_dict().items()}
+                state = copy.deepcopy(trainer.method.state_dict())
                 trainer.method.contrast.projection.weight.register_hook(
                     lambda grad: grad * torch.nan
                 )
@@ -36,8 +37,13 @@ def adapt_with_one_blind_rank(cfg, folder):
     )
 
 
-def test_ranks_stay_identical_when_one_has_no_pseudo_label_or_a_bad_gradient(adaptation, tmp_path):
-    cfg = config(adaptation, {"SOLVER.IMS_PER_BATCH": 4, "ADAPT.NORM_IMAGES": 4})
+@pytest.mark.parametrize("teacher", ["ema", "committee"])
+def test_ranks_stay_identical_when_one_has_no_pseudo_label_or_a_bad_gradient(
+    adaptation, tmp_path, teacher
+):
+    cfg = config(
+        adaptation, {"ADAPT.TEACHER": teacher}, {"SOLVER.IMS_PER_BATCH": 4, "ADAPT.NORM_IMAGES": 4}
+    )
     launch(adapt_with_one_blind_rank, 2, use_cuda=False, args=(cfg, tmp_path))
     (seen, skipped, first), (blind, also_skipped, second) = (
         torch.load(tmp_path / f"{n}.pth") for n in (0, 1)
@@ -51,6 +57,7 @@ def test_ranks_stay_identical_when_one_has_no_pseudo_label_or_a_bad_gradient(ada
 def test_two_ranks_from_the_command_line_score_like_one(adaptation, scenes, machines):
     """Seven images do not divide between two ranks."""
     settings = adaptation | {
+        **(COMMITTEE if machines == 1 else {}),
         "DATASETS.TEST": scenes.fog,
         "MODEL.DEVICE": "cpu",
         "SOLVER.IMS_PER_BATCH": 4,

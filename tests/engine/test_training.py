@@ -16,11 +16,7 @@ from cgsa.engine.run import Run
 from cgsa.engine.testing import evaluate_only
 from cgsa.errors import TrainingError, UserError
 from cgsa.settings import load_config
-from tests.helpers import TINY_VIT, assert_same_tensors, config, train_net, wait_for, words
-
-
-def final(folder):
-    return torch.load(folder / "model_final.pth", weights_only=True)
+from tests.helpers import TINY_VIT, assert_same_tensors, config, final, train_net, wait_for, words
 
 
 def test_a_run_that_is_stopped_and_killed_ends_bit_for_bit_like_an_unbroken_one(

@@ -9,8 +9,6 @@ import cgsa
 from cgsa.errors import UserError
 from cgsa.evaluation.detections import Detections
 from cgsa.evaluation.scoring import Scorer
-from cgsa.evaluation.survey import Survey
-from cgsa.evaluation.verdict import compare
 from tests.data.trees import CAR, PERSON, voc_tree, write, write_image
 
 NOTHING = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
@@ -90,29 +88,3 @@ def test_edited_labels_count_and_a_corrupt_image_is_an_error(source, tmp_path):
     image.write_bytes(image.read_bytes()[:1500])
     with pytest.raises(UserError, match=r"000002\.jpg"):
         cgsa.evaluate(source, root)
-
-
-@pytest.mark.parametrize(
-    ("cars", "people", "agreeing", "level"),
-    [
-        (45, 22, 90, "good"),
-        (40, 20, 80, "unclear"),
-        (60, 2, 90, "unclear"),
-        (9, 9, 99, "bad"),
-        (40, 20, 60, "bad"),
-    ],
-)
-def test_verdicts(cars, people, agreeing, level):
-    def surveyed(cars, people, agreeing):
-        found = detections(*[(CAR, 0.9, 0)] * cars, *[(CAR, 0.9, 1)] * people)
-        return Survey(["car", "person"], ["a"], [found], agreeing=10 * agreeing, compared=1000)
-
-    assert compare(surveyed(40, 20, 80), surveyed(cars, people, agreeing)).level == level
-
-
-def test_a_nearly_blind_source_is_not_judged_on_its_few_agreeing_detections():
-    def surveyed(count, agreeing):
-        found = detections(*[(CAR, 0.9, 0)] * count)
-        return Survey(["car"], ["a"] * 48, [found], agreeing=agreeing, compared=2 * count)
-
-    assert compare(surveyed(4, 8), surveyed(180, 310)).level == "good"

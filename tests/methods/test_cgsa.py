@@ -108,7 +108,9 @@ def test_the_margin_is_own_cosine_minus_the_best_other():
 
 def test_with_no_confident_query_the_contrast_is_zero_and_still_in_the_graph():
     module, tokens = contrast(), torch.randn(1, 7, 6)
-    output = DetectorOutput(torch.randn(1, 5, 4), torch.full((1, 5, 3), 0.1), torch.rand(1, 5, 4))
+    output = DetectorOutput(
+        torch.randn(1, 5, 4), torch.full((1, 5, 3), 0.1), torch.rand(1, 5, 4), None
+    )
     before = module.prototypes.clone()
     loss, margin = module(output, Reconstruction(tokens, tokens, torch.rand(1, 4, 7)), 0.5)
     loss.backward()
@@ -139,7 +141,7 @@ def test_thresholds_follow_their_formulas_after_the_burn_in(schedule, formula):
 def test_pseudo_labels_take_the_best_class_and_suppress_within_a_class():
     probabilities = torch.tensor([[[0.9, 0.6], [0.8, 0.1], [0.1, 0.7], [0.4, 0.3]]])
     boxes = torch.tensor([[[0.5, 0.5, 0.2, 0.2]] * 3 + [[0.1, 0.1, 0.1, 0.1]]])
-    (labels,) = select_pseudo_labels(DetectorOutput(boxes, probabilities, boxes), 0.5, 0.5)
+    (labels,) = select_pseudo_labels(DetectorOutput(boxes, probabilities, boxes, None), 0.5, 0.5)
     assert labels.classes.tolist() == [0, 1]
     assert labels.scores.tolist() == pytest.approx([0.9, 0.7])
 

@@ -9,7 +9,7 @@ from cgsa.data.images import read_header
 from cgsa.data.samples import Sample
 from cgsa.errors import UserError
 from cgsa.evaluation.detections import Detections
-from cgsa.evaluation.matching import claim_greedily, overlaps
+from cgsa.evaluation.matching import claimed_columns, overlaps
 from cgsa.methods.ssal.mining import Mined, as_samples
 from cgsa.methods.ssal.tiles import TileView
 
@@ -27,7 +27,7 @@ def judge_round(
         objects = truth_of.get(os.path.realpath(labels.file))
         if objects is None:
             raise UserError(f"the labels do not cover {labels.file}")
-        right += int(claim_greedily(overlaps(_unscored(labels), _unscored(objects))).sum())
+        right += int((claimed_columns(overlaps(_unscored(labels), _unscored(objects))) >= 0).sum())
         width, height, _ = read_header(labels.file)
         for box in anchors.boxes:
             window = tiles.window(box, width, height, np.random.default_rng(0))

@@ -87,8 +87,7 @@ class SSAL(Method):
     def phase_starts(self) -> Sequence[int]:
         return self.round_starts
 
-    @property
-    def images_to_begin_phase(self) -> int:
+    def images_to_begin_phase(self, steps: int) -> int:
         return len(self.data.unlabelled)
 
     def round_at(self, step: int) -> int:

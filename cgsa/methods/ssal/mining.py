@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.utils import comm
 from torch import Tensor
 
-from cgsa.console import track
-from cgsa.data.inference import image_batches
+from cgsa.data.inference import map_images
 from cgsa.data.samples import Sample
 from cgsa.methods.ssal.selection import Selection
 from cgsa.methods.ssal.uncertainty import measure_uncertainty
-from cgsa.modeling.base import evaluating
+from cgsa.modeling.base import Inputs, evaluating
 from cgsa.modeling.fcos.model import DropoutFCOS
 from cgsa.precision import autocast
 
@@ -46,14 +44,12 @@ class Miner:
 
     def mine(self, model: DropoutFCOS, files: Sequence[str]) -> Mined:
         """The ranks share the work, and each gets the whole result."""
-        numbers = range(comm.get_rank(), len(files), comm.get_world_size())
-        batches = image_batches([files[number] for number in numbers], 1, skip_unreadable=True)
+
+        def mine_batch(batch: Inputs) -> list[dict[str, np.ndarray]]:
+            return [self.mine_image(model, entry["image"], entry["index"]) for entry in batch]
+
         with evaluating(model):
-            mine = [
-                self.mine_image(model, entry["image"], numbers[entry["index"]])
-                for (entry,) in track(batches, "Mining", len(numbers))
-            ]
-        found = [one for shard in comm.all_gather(mine) for one in shard]
+            found = map_images(mine_batch, files, 1, "Mining", skip_unreadable=True).values()
         return {
             key: torch.from_numpy(
                 np.concatenate([np.zeros((0, width)), *(one[key] for one in found)])

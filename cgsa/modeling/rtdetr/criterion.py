@@ -10,7 +10,7 @@ from torchvision.ops import sigmoid_focal_loss
 from cgsa.distributed import mean_over_ranks
 from cgsa.errors import check_choice
 from cgsa.geometry import cxcywh_to_xyxy, iou_and_giou
-from cgsa.modeling.rtdetr.decoder import Predictions
+from cgsa.modeling.detector import Predictions
 from cgsa.modeling.rtdetr.denoising import PaddedTargets
 from cgsa.modeling.rtdetr.matcher import HungarianMatcher, Matches, denoising_matches
 

@@ -5,31 +5,15 @@ B images, S encoder tokens, Q queries, C classes, L layers. Boxes are (cx, cy, w
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from cgsa.modeling.detector import Predictions
 from cgsa.modeling.layers import MLP, Fp32Linear, SelfAttention
 from cgsa.modeling.rtdetr.deformable import DeformableAttention
 
 CLASS_PRIOR = 0.01
-
-
-@dataclass
-class Predictions:
-    """What a run of layers predicts."""
-
-    logits: Tensor  # (L, B, Q, C)
-    boxes: Tensor  # (L, B, Q, 4)
-
-    def queries(self, part: slice) -> "Predictions":
-        return Predictions(self.logits[:, :, part], self.boxes[:, :, part])
-
-    def then(self, later: "Predictions") -> "Predictions":
-        return Predictions(
-            torch.cat([self.logits, later.logits]), torch.cat([self.boxes, later.boxes])
-        )
 
 
 def class_head(width: int, classes: int) -> nn.Linear:

@@ -47,16 +47,22 @@ class DeformableAttention(nn.Module):
         boxes = boxes_cxcywh[:, :, None, None, None]
         offsets = self.offsets(queries).unflatten(-1, (*self.layout, 2))
         locations = boxes[..., :2] + offsets * boxes[..., 2:] * (0.5 / points)
-        locations = locations.transpose(1, 2).flatten(0, 1)  # (B * H, Q, L, P, 2)
-        weights = self.weights(queries).float().unflatten(-1, (heads, -1)).softmax(-1)
-        weights = weights.transpose(1, 2).flatten(0, 1).unflatten(-1, (-1, points))
+        # Queries go last: sums over a short last axis are slow.
+        locations = locations.movedim(1, -2).flatten(0, 1)  # (B * H, L, P, Q, 2)
+        weights = self.weights(queries).float().mT.unflatten(1, (heads, -1)).softmax(2)
+        weights = weights.flatten(0, 1).unflatten(1, (-1, points))
         gathered = []
         for level, features in enumerate(maps):
-            values = self.value(features).permute(0, 3, 1, 2).unflatten(1, (heads, -1))
-            sampled = self._sample(values.flatten(0, 1), locations[:, :, level])
-            gathered.append((sampled * weights[:, None, :, level]).sum(-1))
+            sampled = self._sample(self._values(features), locations[:, level])
+            gathered.append((sampled * weights[:, None, level]).sum(2))
         mixed = sum(gathered[1:], gathered[0])  # (B * H, width / H, Q)
         return self.output(mixed.unflatten(0, (-1, heads)).flatten(1, 2).mT)
+
+    def _values(self, features: Tensor) -> Tensor:
+        """(B * H, width / H, height, width). The product itself puts the channels first."""
+        weight = self.value.weight.expand(features.shape[0], -1, -1)
+        values = torch.baddbmm(self.value.bias[:, None], weight, features.flatten(1, 2).mT)
+        return values.view(features.shape[0] * self.layout[0], -1, *features.shape[1:3])
 
     def _sample(self, values: Tensor, locations: Tensor) -> Tensor:
         if self.discrete:

@@ -3,6 +3,7 @@
 L layers, B images, Q queries, T targets in the fullest image.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from cgsa.geometry import cxcywh_to_xyxy, iou_and_giou
-from cgsa.modeling.rtdetr.decoder import Predictions
+from cgsa.modeling.detector import Predictions
 from cgsa.modeling.rtdetr.denoising import PaddedTargets
 
 
@@ -35,13 +36,7 @@ class HungarianMatcher:
 
     @torch.no_grad()
     def __call__(self, predictions: Predictions, targets: PaddedTargets) -> Matches:
-        # A diverged step must get as far as the trainer, which skips it.
-        costs = self._costs(predictions, targets).nan_to_num(0, 0, 0).cpu().numpy()
-        pairs = []
-        for layer, image in np.ndindex(costs.shape[:2]):
-            query, target = linear_sum_assignment(costs[layer, image, :, : targets.counts[image]])
-            pairs.append([np.full_like(query, layer), np.full_like(query, image), query, target])
-        return Matches(*torch.from_numpy(np.concatenate(pairs, 1)).to(predictions.boxes.device))
+        return assign(self._costs(predictions, targets), targets.counts)
 
     def _costs(self, predictions: Predictions, targets: PaddedTargets) -> Tensor:
         """(L, B, Q, T)"""
@@ -53,6 +48,17 @@ class HungarianMatcher:
         _, giou = iou_and_giou(cxcywh_to_xyxy(found), cxcywh_to_xyxy(wanted))
         l1 = (found - wanted).abs().sum(-1)
         return self.class_cost * focal + self.l1_cost * l1 - self.giou_cost * giou
+
+
+def assign(costs: Tensor, counts: Sequence[int]) -> Matches:
+    """The cheapest pairs by (L, B, Q, T) costs, where each image has its `counts` of targets."""
+    # A diverged step must get as far as the trainer, which skips it.
+    table = costs.nan_to_num(0, 0, 0).cpu().numpy()
+    pairs = []
+    for layer, image in np.ndindex(table.shape[:2]):
+        query, target = linear_sum_assignment(table[layer, image, :, : counts[image]])
+        pairs.append([np.full_like(query, layer), np.full_like(query, image), query, target])
+    return Matches(*torch.from_numpy(np.concatenate(pairs, 1)).to(costs.device))
 
 
 def denoising_matches(layers: int, groups: int, targets: PaddedTargets) -> Matches:

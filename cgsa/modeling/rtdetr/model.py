@@ -8,7 +8,7 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import Backbone, build_backbone
 from torch import Tensor, nn
 
-from cgsa.modeling.detector import Detector, DetectorOutput, QueryOffsets, Targets
+from cgsa.modeling.detector import Detector, DetectorOutput, Predictions, QueryOffsets, Targets
 from cgsa.modeling.layers import ConvNorm
 from cgsa.modeling.rtdetr.criterion import Criterion
 from cgsa.modeling.rtdetr.decoder import Decoder, DecoderLayer, QuerySelection
@@ -106,7 +106,7 @@ class RTDETR(Detector):
 
         if targets is None:
             queries, predictions = self.decoder(content, boxes, maps, None)
-            return DetectorOutput(queries, predictions.logits[-1].sigmoid(), predictions.boxes[-1])
+            return _output(queries, proposals.then(predictions))
 
         padded = PaddedTargets.stack(targets)
         noised = self.denoiser(padded)
@@ -117,10 +117,13 @@ class RTDETR(Detector):
             noised.visibility(count),
         )
         denoised, predictions = both.queries(slice(-count)), both.queries(slice(-count, None))
-        losses = self.criterion(proposals.then(predictions), denoised, noised.groups, padded)
-        return DetectorOutput(
-            queries[:, -count:], predictions.logits[-1].sigmoid(), predictions.boxes[-1], losses
-        )
+        output = _output(queries[:, -count:], proposals.then(predictions))
+        output.losses = self.criterion(output.heads, denoised, noised.groups, padded)
+        return output
+
+
+def _output(queries: Tensor, heads: Predictions) -> DetectorOutput:
+    return DetectorOutput(queries, heads.logits[-1].sigmoid(), heads.boxes[-1], heads)
 
 
 def _keywords(node: CfgNode) -> dict[str, Any]:

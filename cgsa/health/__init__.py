@@ -1,0 +1,1 @@
+"""Judging a run without labels: which checkpoint to deliver, and when to give up."""

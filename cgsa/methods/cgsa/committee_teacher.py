@@ -1,0 +1,91 @@
+"""Not in the paper: a committee labels the images ahead, and the student learns its soft labels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from torch import Tensor
+
+from cgsa.committee.opinion import NEGLIGIBLE, Opinion, pack, unpack
+from cgsa.committee.polling import committee, poll
+from cgsa.data.loader import Batch, Stream
+from cgsa.data.samples import Sample, spread
+from cgsa.data.views import StudentView
+from cgsa.distributed import touch_all_parameters
+from cgsa.errors import UserError
+from cgsa.methods.base import TrainingData, draw_scale, record_labels
+from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
+from cgsa.methods.cgsa.method import SourceFree
+from cgsa.methods.norm_statistics import reestimate_norms
+from cgsa.modeling.detector import Targets
+
+LEAST_VISITS = 2  # a label costs more than a step on it, so short runs label only some images
+
+
+class CommitteeTeacher(SourceFree):
+    @configurable
+    def __init__(
+        self, *, committee_scales: Sequence[float], view: StudentView, **common: Any
+    ) -> None:
+        super().__init__(**common)
+        self.committee_scales, self.view = committee_scales, view
+        self.labels: dict[int, Opinion] = {}  # by index in `files`
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, student: Any, data: TrainingData) -> dict[str, Any]:
+        return super().from_config(cfg, student, data) | {
+            "committee_scales": cfg.ADAPT.COMMITTEE_SCALES,
+            "view": StudentView.from_config(cfg),
+        }
+
+    @property
+    def files(self) -> list[str]:
+        return spread(self.data.unlabelled, self.images_to_begin_phase(self.schedule.steps))
+
+    def images_to_begin_phase(self, steps: int) -> int:
+        epochs = steps / self.schedule.steps_per_epoch
+        return math.ceil(len(self.data.unlabelled) * min(epochs / LEAST_VISITS, 1))
+
+    def begin_phase(self, step: int) -> None:
+        models = [self.deployed]
+        if reestimate_norms(self.student, self.data.unlabelled, self.norm_images):
+            models.append(self.student)
+        self.labels = poll(committee(models, self.committee_scales), self.files)
+        self.deployed.load_state_dict(self.student.state_dict())
+
+    def streams(self, step: int) -> dict[str, Stream]:
+        files, floor = self.files, max(self.threshold.low, NEGLIGIBLE)
+        samples = [Sample(files[index], *one.over(floor)) for index, one in self.labels.items()]
+        if not any(len(sample.boxes) for sample in samples):
+            raise UserError(
+                f"the model finds nothing over {floor:.2f} in {len(samples)} images: check that it "
+                "suits these images and their size, or lower ADAPT.THRESHOLD.HIGH and .LOW"
+            )
+        return {"target": Stream(samples, self.view)}
+
+    def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        entries, threshold = batch["target"], self.threshold.at(step, self.schedule)
+        labels = [self._soft_labels(entry, threshold) for entry in entries]
+        scores, classes = torch.cat([one.probabilities for one in labels]).max(-1)
+        record_labels(classes, len(labels), self.student.class_names, scores)
+
+        images = self.student.prepare(
+            [entry["image"] for entry in entries], draw_scale(self.scales)
+        )
+        output, slots = self.student.run(images, reconstruct=True)
+        losses = output.losses | distillation_losses(output.heads, labels)
+        losses["loss_class"] = losses["loss_class"] + touch_all_parameters(self.student)
+        return losses | self.contrast_losses(output, slots, threshold)
+
+    def _soft_labels(self, entry: dict[str, Any], threshold: float) -> SoftLabels:
+        targets = Targets.from_instances(entry["instances"].to(self.student.device))
+        kept = targets.classes.amax(1) > threshold
+        return SoftLabels(targets.boxes[kept], targets.classes[kept])
+
+    def get_extra_state(self) -> object:
+        return pack(self.labels)
+
+    def set_extra_state(self, state: Any) -> None:
+        self.labels = unpack(state)

@@ -1,0 +1,57 @@
+"""Learning from soft labels, for any query-based detector.
+
+No threshold turns a doubtful object into background or into a certainty, so rare classes keep their
+rank. L heads, B images, Q queries, T labels of an image, C classes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cgsa.distributed import mean_over_ranks
+from cgsa.geometry import cxcywh_to_xyxy, iou_and_giou
+from cgsa.modeling.detector import Predictions
+from cgsa.modeling.rtdetr.matcher import assign
+from cgsa.precision import full_precision
+
+CLASS_COST, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0  # those of all the DETR family
+
+
+class SoftLabels(NamedTuple):
+    boxes: Tensor  # (T, 4): (cx, cy, w, h) as shares of the image
+    probabilities: Tensor  # (T, C)
+
+
+def distillation_losses(heads: Predictions, labels: Sequence[SoftLabels]) -> dict[str, Tensor]:
+    """Each label draws one query of each head to its probabilities; the others go to zero."""
+    boxes, probabilities = (
+        torch.nn.utils.rnn.pad_sequence(list(parts), batch_first=True)
+        for parts in zip(*labels, strict=True)
+    )
+    scores = probabilities.amax(-1)
+    with full_precision(boxes.device):
+        with torch.no_grad():
+            # Logits in place of probabilities would pair a sure query with a label far away.
+            costs = scores[:, None] * _box_error(heads.boxes[:, :, :, None], boxes[:, None])
+            costs -= CLASS_COST * heads.logits.sigmoid() @ probabilities.mT
+        matches = assign(costs, [len(one.boxes) for one in labels])
+        queries, targets = matches[:3], (matches.image, matches.target)
+        wanted = torch.zeros_like(heads.logits).index_put_(queries, probabilities[targets])
+        # The many scores that are near zero, and should be, must not drown the rest.
+        weight = wanted.maximum(heads.logits.detach().sigmoid())
+        losses = {
+            "loss_class": F.binary_cross_entropy_with_logits(
+                heads.logits, wanted, weight, reduction="sum"
+            ),
+            "loss_box": scores[targets] @ _box_error(heads.boxes[queries], boxes[targets]),
+        }
+    count = mean_over_ranks(scores.sum()).clamp(min=1)
+    return {name: loss / count for name, loss in losses.items()}
+
+
+def _box_error(found: Tensor, wanted: Tensor) -> Tensor:
+    _, giou = iou_and_giou(cxcywh_to_xyxy(found), cxcywh_to_xyxy(wanted))
+    return L1_WEIGHT * (found - wanted).abs().sum(-1) + GIOU_WEIGHT * (1 - giou)

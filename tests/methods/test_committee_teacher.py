@@ -1,0 +1,84 @@
+from itertools import permutations
+
+import pytest
+import torch
+import torch.nn.functional as F
+from detectron2.utils.events import EventStorage
+from torchvision.ops import box_convert, generalized_box_iou_loss
+
+from cgsa.engine.run import Run
+from cgsa.errors import UserError
+from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
+from cgsa.modeling.detector import Predictions
+from tests.helpers import COMMITTEE, config
+
+
+def random_boxes(*shape):
+    return 0.2 + 0.3 * torch.rand(*shape, 4)
+
+
+def literal_loss(logits, boxes, labels):
+    """Of one head on one image, trying every pairing."""
+
+    def parts(queries):
+        wanted, found = torch.zeros_like(logits), boxes[list(queries)]
+        wanted[list(queries)] = labels.probabilities
+        corners = (box_convert(one, "cxcywh", "xyxy") for one in (found, labels.boxes))
+        error = 5 * (found - labels.boxes).abs().sum(1) + 2 * generalized_box_iou_loss(*corners)
+        entropy = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        return wanted, entropy, labels.probabilities.amax(1) @ error
+
+    pairings = map(parts, permutations(range(len(logits)), len(labels.boxes)))
+    wanted, entropy, box_loss = min(
+        pairings, key=lambda one: one[2] - 2 * (one[0] * logits.sigmoid()).sum()
+    )
+    return (wanted.maximum(logits.detach().sigmoid()) * entropy).sum() + box_loss
+
+
+@pytest.mark.parametrize("counts", [(3, 1), (0, 2), (0, 0)])
+def test_the_loss_and_its_gradient_equal_a_literal_search(counts):
+    logits, boxes = torch.randn(2, 2, 4, 3).requires_grad_(), random_boxes(2, 2, 4).requires_grad_()
+    labels = [SoftLabels(random_boxes(count), torch.rand(count, 3)) for count in counts]
+    ours = sum(distillation_losses(Predictions(logits, boxes), labels).values())
+    literal = sum(
+        literal_loss(logits[head, image], boxes[head, image], labels[image])
+        for head in range(2)
+        for image in range(2)
+    ) / max(sum(one.probabilities.amax(1).sum() for one in labels), 1)
+    torch.testing.assert_close(ours, literal)
+    torch.testing.assert_close(*(torch.autograd.grad(x, [logits, boxes]) for x in (ours, literal)))
+
+
+def test_a_doubtful_label_is_learned_as_doubtful():
+    logits, boxes = torch.zeros(1, 1, 2, 2, requires_grad=True), random_boxes(1, 1, 2)
+    labels = [SoftLabels(boxes[0, 0, :1], torch.tensor([[0.3, 0.15]]))]
+    optimizer = torch.optim.Adam([logits], 0.1)
+    for _ in range(300):
+        optimizer.zero_grad()
+        distillation_losses(Predictions(logits, boxes), labels)["loss_class"].backward()
+        optimizer.step()
+    expected = torch.tensor([[0.3, 0.15], [0, 0]])
+    torch.testing.assert_close(logits[0, 0].sigmoid(), expected, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(("steps", "labelled"), [(2, 2), (40, 5)])
+def test_a_short_run_labels_only_what_it_will_see_twice(adaptation, steps, labelled):
+    run = Run(config(adaptation, COMMITTEE, {"SOLVER.MAX_ITER": steps}))
+    trainer = run.build_trainer(run.cfg)
+    with EventStorage() as trainer.storage:
+        trainer.run_step()
+    assert len(trainer.method.labels) == labelled
+    assert {"loss_class", "loss_box", "loss_rec", "loss_con"} <= trainer.storage.latest().keys()
+
+
+def test_a_model_that_finds_nothing_is_named_as_the_cause(adaptation):
+    blind = {"ADAPT.THRESHOLD.HIGH": 1, "ADAPT.THRESHOLD.LOW": 1}
+    with pytest.raises(UserError, match=r"finds nothing over 1\.00"):
+        Run(config(adaptation, COMMITTEE, blind)).train()
+
+
+def test_minutes_end_at_the_limit_of_steps(adaptation):
+    timed = {"SOLVER.MAX_ITER": 0, "SOLVER.MINUTES": 0.3, "SOLVER.MAX_TIMED_ITER": 3}
+    run = Run(config(adaptation, COMMITTEE, timed))
+    run.train()
+    assert run.cfg.SOLVER.MAX_ITER == 3
