@@ -39,26 +39,28 @@ CELL_TASKS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def adapt(task: str, args: argparse.Namespace, settings: dict[str, Any], **job: Any) -> Any:
     folder, started = args.output / task, time.perf_counter()
-    settings = settings | {"TEST.CANDIDATES": True}
+    settings = settings | {"TEST.CANDIDATES": args.candidates}
     cgsa.adapt(output=folder, minutes=args.minutes, settings=settings, **job)
     health = read_torch_file(folder / "model_final.pth")["health"]
     before, after = (
         json.loads((folder / name / "scores.json").read_bytes())
         for name in ("inference_start", "inference")
     )
-    curves = read_curves(folder)
-    candidates = {step + 1: curves["bbox/AP50"][step] for step in curves.get("health", ())}
-    return {
+    figures = {
         "task": task,
         "minutes_with_scoring": (time.perf_counter() - started) / 60,
         "source": {"AP50": before["AP50"], **before["per_class_AP50"]},
         "result": {"AP50": after["AP50"], **after["per_class_AP50"]},
         "chosen_step": health["kept_step"],
         "stopped": health["stop_reason"],
-        "under_best": max([before["AP50"], *candidates.values()]) - after["AP50"],
-        "candidates": candidates,
         "health": {step: resampled[0] for step, resampled in health["candidates"]},
     }
+    if args.candidates:
+        curves = read_curves(folder)
+        scores = {step + 1: curves["bbox/AP50"][step] for step in curves.get("health", ())}
+        best = max([before["AP50"], *scores.values()])
+        figures |= {"candidates": scores, "under_best": best - after["AP50"]}
+    return figures
 
 
 def on_cells(task: str, args: argparse.Namespace) -> Any:
@@ -121,6 +123,9 @@ if __name__ == "__main__":
     parser.add_argument("--source", type=Path, help="a model of pbc; default: train one")
     parser.add_argument("--output", type=Path, default=Path("output/benchmarks"))
     parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument(
+        "--no-candidates", dest="candidates", action="store_false", help="score only the result"
+    )
     tasks = [*CELL_TASKS, "night"]
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
     exit_on_user_error(main, parser.parse_args())

@@ -62,7 +62,7 @@ def test_a_doubtful_label_is_learned_as_doubtful():
 
 
 @pytest.mark.parametrize(("steps", "labelled"), [(2, 2), (40, 5)])
-def test_a_short_run_labels_only_what_it_will_see_twice(adaptation, steps, labelled):
+def test_a_short_run_labels_only_what_it_will_see_three_times(adaptation, steps, labelled):
     run = Run(config(adaptation, COMMITTEE, {"SOLVER.MAX_ITER": steps}))
     trainer = run.build_trainer(run.cfg)
     with EventStorage() as trainer.storage:

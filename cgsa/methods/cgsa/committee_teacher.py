@@ -21,7 +21,7 @@ from cgsa.methods.cgsa.method import SourceFree
 from cgsa.methods.norm_statistics import reestimate_norms
 from cgsa.modeling.detector import Targets
 
-LEAST_VISITS = 2  # a label costs more than a step on it, so short runs label only some images
+LEAST_VISITS = 3  # a label costs more than a step on it, so short runs label only some images
 
 
 class CommitteeTeacher(SourceFree):
