@@ -80,6 +80,9 @@ def main(args: argparse.Namespace) -> None:
     torch.manual_seed(0)
     cfg = load_config(f"cgsa://{'source_cityscapes' if args.job == 'source' else 'adapt_bdd'}.yaml")
     apply(cfg, SLOTS[args.slots]())
+    if args.fine_token_share is None:
+        command = load_config(f"cgsa://command/{'adapt' if args.job == 'adapt' else 'train'}.yaml")
+        args.fine_token_share = command.MODEL.HSA.FINE_TOKEN_SHARE
     cfg.MODEL.PRECISION, cfg.MODEL.HSA.FINE_TOKEN_SHARE = args.precision, args.fine_token_share
     cfg.MODEL.DEVICE = args.device or cfg.MODEL.DEVICE
     cfg.INPUT.TRAIN_SCALES, cfg.SOLVER.MAX_ITER = [1.0], 10_000
@@ -114,5 +117,5 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--device")
     parser.add_argument("--slots", choices=list(SLOTS), default="paper")
-    parser.add_argument("--fine-token-share", type=float, default=1.0, help="under 1, approximate")
+    parser.add_argument("--fine-token-share", type=float, help="1 is exact; default: the command's")
     exit_on_user_error(main, parser.parse_args())

@@ -1,7 +1,7 @@
 """Learning from soft labels, for any query-based detector.
 
-No threshold turns a doubtful object into background or into a certainty, so rare classes keep their
-rank. L heads, B images, Q queries, T labels of an image, C classes.
+No threshold turns a doubtful object into background or into a certainty.
+L heads, B images, Q queries, T labels of an image, C classes.
 """
 
 from collections.abc import Sequence
