@@ -154,7 +154,7 @@ def _add_training(cfg: CfgNode) -> None:
     node.OPTIMIZER = "adamw"  # or sgd, with SOLVER.MOMENTUM
     node.BETAS = (0.9, 0.999)
     node.BASE_LR = 1e-4
-    node.BACKBONE_LR_FACTOR = 0.1
+    node.BACKBONE_LR_FACTOR = 0.1  # 0 also spares its backward pass
     node.HSA_LR_FACTOR = 0.1
     node.BIAS_LR_FACTOR = 1.0
     node.WEIGHT_DECAY = 1e-4
@@ -208,6 +208,7 @@ def _add_health(cfg: CfgNode) -> None:
     node.ENABLED = False  # deliver the healthiest candidate, and stop a run that collapses
     node.CHECKS = 8  # candidates, evenly spaced, besides the one after the first step
     node.IMAGES = 128  # held out of training for it, and never more than a fifth
+    node.SCALES = [1.0, 1.25]  # as ADAPT.COMMITTEE_SCALES, of the committee that judges
 
 
 def _add_ssal(cfg: CfgNode) -> None:

@@ -76,8 +76,8 @@ def adapt(
     settings = settings or {}
     apply(cfg, settings)  # before the recipe, which follows them, and after, to overrule it
     recipe.fit_batch(cfg, len(files))
-    recipe.fit_length(cfg, len(files), minutes, steps)
     recipe.fit_teacher(cfg, len(files), stored.settings.get("INPUT.SIZE", cfg.INPUT.SIZE)[0])
+    recipe.fit_length(cfg, len(files), minutes, steps)
     if method == "cgsa" and not stored.has("hsa."):
         recipe.attach_slots(cfg, len(files), minutes)
     apply(cfg, settings)

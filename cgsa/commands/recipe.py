@@ -20,6 +20,8 @@ PAPER_SLOTS_IMAGES, PAPER_SLOTS_MINUTES = 2500, 120
 LARGEST_TEACHER_SCALE = 1.5
 LEAST_STEPS = 200
 FULL_RATE_BATCH = 4
+CPU_HEALTH_IMAGES = 48
+FROZEN_BACKBONE_RATE = 4e-5
 COMMITTEE_EPOCHS = 16  # by then the student has learned its fixed labels
 
 
@@ -78,11 +80,23 @@ def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:
     """A model that runs under the size it came with sees more, and so teaches more, enlarged."""
     headroom = trained_size / cfg.INPUT.SIZE[0]
     largest = min(max(headroom, 1.25), 2.0)
-    cfg.ADAPT.COMMITTEE_SCALES = [round(max(0.75 * largest, 1.0), 2), round(largest, 2)]
+    scales = [round(max(0.75 * largest, 1.0), 2), round(largest, 2)]
+    cfg.ADAPT.COMMITTEE_SCALES = cfg.HEALTH.SCALES = scales
     if cfg.ADAPT.TEACHER == "committee":
+        if not on_gpu(cfg) and (cfg.MODEL.DETECTOR == "hub" or cfg.MODEL.BACKBONE.FREEZE_NORM):
+            _economise(cfg, images)
         _fit_committee(cfg, images)
     elif cfg.METHOD == "cgsa":
         _fit_mean_teacher(cfg, headroom)
+
+
+def _economise(cfg: CfgNode, images: int) -> None:
+    """With a large pretrained model on a CPU, seeing more images is worth more than all else."""
+    cfg.SOLVER.BASE_LR, cfg.SOLVER.BACKBONE_LR_FACTOR = FROZEN_BACKBONE_RATE, 0.0
+    cfg.SOLVER.IMS_PER_BATCH = max(min(FULL_RATE_BATCH, images), 2)
+    cfg.HEALTH.IMAGES = CPU_HEALTH_IMAGES
+    if (scale := cfg.ADAPT.COMMITTEE_SCALES[0]) >= LARGEST_TEACHER_SCALE:
+        cfg.ADAPT.COMMITTEE_SCALES = [scale]
 
 
 def _fit_committee(cfg: CfgNode, images: int) -> None:

@@ -72,9 +72,10 @@ def check_training_config(cfg: CfgNode) -> None:
     for key, choices in _TRAINING_CHOICES.items():
         check_choice(key, values[key], choices)
     _check_method_suits_model(cfg)
-    scales = cfg.ADAPT.COMMITTEE_SCALES
-    if not scales or not all(type(scale) in (int, float) and scale > 0 for scale in scales):
-        raise UserError(f"ADAPT.COMMITTEE_SCALES is {scales}, and must be numbers over 0")
+    for key in ("ADAPT.COMMITTEE_SCALES", "HEALTH.SCALES"):
+        scales = values[key]
+        if not scales or not all(type(scale) in (int, float) and scale > 0 for scale in scales):
+            raise UserError(f"{key} is {scales}, and must be numbers over 0")
     if not cfg.DATASETS.TRAIN:
         raise UserError("DATASETS.TRAIN is empty: give a registered name or a path")
     solver, ranks = cfg.SOLVER, comm.get_world_size()

@@ -32,9 +32,13 @@ class Trainer(SimpleTrainer):
         # Activations are always channels-last. The CPU's fused AdamW would copy such weights.
         if self.device.type == "cuda":
             method.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimizer = build_optimizer(cfg, method)
+        # Only now, so that an optimiser's saved state has the same groups at any rate.
+        if not cfg.SOLVER.BACKBONE_LR_FACTOR:
+            method.student.pretrained_backbone.requires_grad_(False)
         gpu = [self.device.index] if self.device.type == "cuda" else None
         parallel = create_ddp_model(method, device_ids=gpu, broadcast_buffers=False)
-        super().__init__(parallel, [], build_optimizer(cfg, method))
+        super().__init__(parallel, [], optimizer)
         needs_scaling = compute_dtype(cfg.MODEL.PRECISION, self.device) == torch.float16
         self.scaler = torch.GradScaler(self.device.type, enabled=needs_scaling)
         self.batches: Iterator[Batch] | None = None

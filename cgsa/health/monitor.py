@@ -12,7 +12,7 @@ from cgsa.committee.polling import committee, look, poll
 from cgsa.health.agreement import agreement
 from cgsa.health.choice import Candidate, deserves_keeping, has_collapsed
 from cgsa.methods import Method
-from cgsa.methods.norm_statistics import live_norms
+from cgsa.methods.norm_statistics import renews_norms
 from cgsa.modeling import DetectionModel
 
 logger = logging.getLogger(__name__)
@@ -24,8 +24,8 @@ TRAINED_PER_PROBE = 25  # images; keeps the checks near a tenth of a run's time
 class HealthMonitor:
     def __init__(self, cfg: CfgNode, method: Method) -> None:
         self.method, self.checks = method, cfg.HEALTH.CHECKS
-        self.scales, self.batch = cfg.ADAPT.COMMITTEE_SCALES, cfg.SOLVER.IMS_PER_BATCH
-        self.renews_norms = bool(cfg.ADAPT.NORM_IMAGES and live_norms(method.student))
+        self.scales, self.batch = cfg.HEALTH.SCALES, cfg.SOLVER.IMS_PER_BATCH
+        self.renews_norms = renews_norms(method.student, cfg.ADAPT.NORM_IMAGES)
         self.kept = copy.deepcopy(method.deployed).requires_grad_(False).eval()
         self.kept_step = 0
         self.reference: dict[int, Opinion] = {}  # by index in the held-out files

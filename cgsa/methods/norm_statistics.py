@@ -12,7 +12,7 @@ from cgsa.modeling import DetectionModel
 BATCH = 8
 
 
-def live_norms(model: DetectionModel) -> list[nn.modules.batchnorm._BatchNorm]:
+def _live_norms(model: DetectionModel) -> list[nn.modules.batchnorm._BatchNorm]:
     """Those that follow their input in training. This puts the model in training mode."""
     return [
         module
@@ -21,12 +21,16 @@ def live_norms(model: DetectionModel) -> list[nn.modules.batchnorm._BatchNorm]:
     ]
 
 
+def renews_norms(model: DetectionModel, count: int) -> bool:
+    return bool(_live_norms(model) and count)
+
+
 @torch.no_grad()
 def reestimate_norms(model: DetectionModel, files: Sequence[str], count: int) -> bool:
     """Replace the statistics of live norms by those of `count` images, and say if any were."""
-    norms = live_norms(model)
-    if not norms or not count:
+    if not renews_norms(model, count):
         return False
+    norms = _live_norms(model)
     momenta = [norm.momentum for norm in norms]
     model.eval()
     seen = 0

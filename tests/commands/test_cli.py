@@ -180,6 +180,7 @@ def test_predict_on_folders_files_and_video(source, tmp_path):
         (["ADAPT.THRESHOLD.HIGH", "55"], "must be at most 1"),
         (["ADAPT.TEACHER", "emma"], "use one of: ema, periodic"),
         (["ADAPT.COMMITTEE_SCALES", "[]"], "must be numbers over 0"),
+        (["HEALTH.SCALES", "[0]"], "must be numbers over 0"),
     ],
 )
 def test_a_mistake_is_one_line_and_exit_code_2(source, scenes, tmp_path, capsys, extra, message):

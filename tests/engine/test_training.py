@@ -189,6 +189,14 @@ def test_half_precision_trains(adaptation, precision):
     assert bool(saved["scaler"]) == (precision == "fp16")
 
 
+@pytest.mark.parametrize("factor", [0.0, 0.1])
+def test_a_backbone_at_rate_zero_is_spared_its_backward_pass(adaptation, factor):
+    run = Run(config(adaptation, {"SOLVER.BACKBONE_LR_FACTOR": factor}))
+    run.train()
+    backbone, stepped = run.trainer.method.student.pretrained_backbone, run.trainer.optimizer.state
+    assert stepped and any(one in stepped for one in backbone.parameters()) == bool(factor)
+
+
 def test_minutes_become_steps_once(adaptation):
     timed = {
         "SOLVER.MAX_ITER": 0,

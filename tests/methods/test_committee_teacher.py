@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from detectron2.utils.events import EventStorage
-from torchvision.ops import box_convert, generalized_box_iou_loss
+from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
 from cgsa.engine.run import Run
 from cgsa.errors import UserError
@@ -23,16 +23,19 @@ def literal_loss(logits, boxes, labels):
     def parts(queries):
         wanted, found = torch.zeros_like(logits), boxes[list(queries)]
         wanted[list(queries)] = labels.probabilities
-        corners = (box_convert(one, "cxcywh", "xyxy") for one in (found, labels.boxes))
+        corners = [box_convert(one, "cxcywh", "xyxy") for one in (found, labels.boxes)]
+        earned = wanted.clone()
+        for query, iou in zip(queries, box_iou(*corners).diagonal().tolist(), strict=True):
+            earned[query] *= min(max(2 * iou - 0.4, 0), 1)
         error = 5 * (found - labels.boxes).abs().sum(1) + 2 * generalized_box_iou_loss(*corners)
-        entropy = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        return wanted, entropy, labels.probabilities.amax(1) @ error
+        entropy = F.binary_cross_entropy_with_logits(logits, earned, reduction="none")
+        return wanted, earned, entropy, labels.probabilities.amax(1) @ error
 
     pairings = map(parts, permutations(range(len(logits)), len(labels.boxes)))
-    wanted, entropy, box_loss = min(
-        pairings, key=lambda one: one[2] - 2 * (one[0] * logits.sigmoid()).sum()
+    _, earned, entropy, box_loss = min(
+        pairings, key=lambda one: one[3] - 2 * (one[0] * logits.sigmoid()).sum()
     )
-    return (wanted.maximum(logits.detach().sigmoid()) * entropy).sum() + box_loss
+    return (earned.maximum(logits.detach().sigmoid()) * entropy).sum() + box_loss
 
 
 @pytest.mark.parametrize("counts", [(3, 1), (0, 2), (0, 0)])
@@ -59,6 +62,22 @@ def test_a_doubtful_label_is_learned_as_doubtful():
         optimizer.step()
     expected = torch.tensor([[0.3, 0.15], [0, 0]])
     torch.testing.assert_close(logits[0, 0].sigmoid(), expected, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(("width", "score"), [(0.4, 0.8), (0.18, 0.4), (0.04, 0)])
+def test_a_query_earns_its_score_by_placing_the_box(width, score):
+    logits, boxes = (
+        torch.zeros(1, 1, 1, 1, requires_grad=True),
+        torch.tensor([0.5, 0.5, width, 0.4]),
+    )
+    labels = [SoftLabels(torch.tensor([[0.5, 0.5, 0.4, 0.4]]), torch.tensor([[0.8]]))]
+    optimizer = torch.optim.Adam([logits], 0.1)
+    for _ in range(300):
+        optimizer.zero_grad()
+        heads = Predictions(logits, boxes.view(1, 1, 1, 4))
+        distillation_losses(heads, labels)["loss_class"].backward()
+        optimizer.step()
+    assert logits.sigmoid().item() == pytest.approx(score, abs=0.03)
 
 
 @pytest.mark.parametrize(("steps", "labelled"), [(2, 2), (40, 5)])

@@ -18,6 +18,7 @@ from cgsa.modeling.rtdetr.matcher import assign
 from cgsa.precision import full_precision
 
 CLASS_COST, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0  # those of all the DETR family
+MISSED_IOU, FOUND_IOU = 0.2, 0.7  # between these, a query earns more and more of its label's score
 
 
 class SoftLabels(NamedTuple):
@@ -35,23 +36,28 @@ def distillation_losses(heads: Predictions, labels: Sequence[SoftLabels]) -> dic
     with full_precision(boxes.device):
         with torch.no_grad():
             # Logits in place of probabilities would pair a sure query with a label far away.
-            costs = scores[:, None] * _box_error(heads.boxes[:, :, :, None], boxes[:, None])
+            _, errors = _overlap_and_error(heads.boxes[:, :, :, None], boxes[:, None])
+            costs = scores[:, None] * errors
             costs -= CLASS_COST * heads.logits.sigmoid() @ probabilities.mT
         matches = assign(costs, [len(one.boxes) for one in labels])
         queries, targets = matches[:3], (matches.image, matches.target)
-        wanted = torch.zeros_like(heads.logits).index_put_(queries, probabilities[targets])
+        iou, errors = _overlap_and_error(heads.boxes[queries], boxes[targets])
+        # A student that cannot place an object as its teacher did should not be as sure of it.
+        earned = ((iou.detach() - MISSED_IOU) / (FOUND_IOU - MISSED_IOU)).clamp(0, 1)
+        wanted = torch.zeros_like(heads.logits)
+        wanted[queries] = earned[:, None] * probabilities[targets]
         # The many scores that are near zero, and should be, must not drown the rest.
         weight = wanted.maximum(heads.logits.detach().sigmoid())
         losses = {
             "loss_class": F.binary_cross_entropy_with_logits(
                 heads.logits, wanted, weight, reduction="sum"
             ),
-            "loss_box": scores[targets] @ _box_error(heads.boxes[queries], boxes[targets]),
+            "loss_box": scores[targets] @ errors,
         }
     count = mean_over_ranks(scores.sum()).clamp(min=1)
     return {name: loss / count for name, loss in losses.items()}
 
 
-def _box_error(found: Tensor, wanted: Tensor) -> Tensor:
-    _, giou = iou_and_giou(cxcywh_to_xyxy(found), cxcywh_to_xyxy(wanted))
-    return L1_WEIGHT * (found - wanted).abs().sum(-1) + GIOU_WEIGHT * (1 - giou)
+def _overlap_and_error(found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    iou, giou = iou_and_giou(cxcywh_to_xyxy(found), cxcywh_to_xyxy(wanted))
+    return iou, L1_WEIGHT * (found - wanted).abs().sum(-1) + GIOU_WEIGHT * (1 - giou)

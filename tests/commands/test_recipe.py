@@ -1,0 +1,34 @@
+import pytest
+
+from cgsa.commands import recipe
+from cgsa.settings import apply, load_config, shipped_config
+
+IMAGES = 1000
+
+
+def fitted(settings, trained_size):
+    cfg = load_config(shipped_config("command/adapt.yaml"))
+    apply(cfg, {"MODEL.DEVICE": "cpu", "INPUT.SIZE": [360, 1333], "INPUT.KEEP_ASPECT": True})
+    apply(cfg, settings)
+    recipe.fit_batch(cfg, IMAGES)
+    recipe.fit_teacher(cfg, IMAGES, trained_size)
+    return cfg
+
+
+@pytest.mark.parametrize(
+    ("trained_size", "teaching", "judging"),
+    [(800, [1.5], [1.5, 2.0]), (360, [1.0, 1.25], [1.0, 1.25])],
+)
+def test_on_a_cpu_one_view_teaches_only_if_it_is_much_enlarged(trained_size, teaching, judging):
+    cfg = fitted({"MODEL.DETECTOR": "hub"}, trained_size)
+    assert (teaching, judging) == (cfg.ADAPT.COMMITTEE_SCALES, cfg.HEALTH.SCALES)
+    assert cfg.SOLVER.BACKBONE_LR_FACTOR == 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"MODEL.DETECTOR": "hub", "MODEL.DEVICE": "cuda"}, {"MODEL.BACKBONE.FREEZE_NORM": False}],
+)
+def test_a_gpu_or_a_backbone_with_live_norms_gets_the_whole_recipe(settings):
+    cfg = fitted(settings, 800)
+    assert cfg.SOLVER.BACKBONE_LR_FACTOR > 0 and cfg.ADAPT.COMMITTEE_SCALES == [1.5, 2.0]
