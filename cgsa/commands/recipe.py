@@ -49,8 +49,11 @@ def on_gpu(cfg: CfgNode) -> bool:
 
 def fit_batch(cfg: CfgNode, images: int) -> None:
     large = math.prod(cfg.INPUT.SIZE) > LARGE_INPUT
-    batch = (4 if on_gpu(cfg) else 2) * (1 if large else 2)
-    cfg.SOLVER.IMS_PER_BATCH = max(min(batch, images), 2)
+    _set_batch(cfg, (4 if on_gpu(cfg) else 2) * (1 if large else 2), images)
+
+
+def _set_batch(cfg: CfgNode, wanted: int, images: int) -> None:
+    cfg.SOLVER.IMS_PER_BATCH = max(min(wanted, images), 2)
 
 
 def fit_length(cfg: CfgNode, images: int, minutes: float | None, steps: int | None) -> None:
@@ -93,7 +96,7 @@ def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:
 def _economise(cfg: CfgNode, images: int) -> None:
     """With a large pretrained model on a CPU, seeing more images is worth more than all else."""
     cfg.SOLVER.BASE_LR, cfg.SOLVER.BACKBONE_LR_FACTOR = FROZEN_BACKBONE_RATE, 0.0
-    cfg.SOLVER.IMS_PER_BATCH = max(min(FULL_RATE_BATCH, images), 2)
+    _set_batch(cfg, FULL_RATE_BATCH, images)
     cfg.HEALTH.IMAGES = CPU_HEALTH_IMAGES
     if (scale := cfg.ADAPT.COMMITTEE_SCALES[0]) >= LARGEST_TEACHER_SCALE:
         cfg.ADAPT.COMMITTEE_SCALES = [scale]
