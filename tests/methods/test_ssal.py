@@ -10,12 +10,14 @@ from torchvision.ops import box_iou
 from cgsa.data.framing import Window
 from cgsa.engine.run import Run
 from cgsa.methods.ssal.discriminator import Discriminators, ReverseGradient
+from cgsa.methods.ssal.mining import Miner
 from cgsa.methods.ssal.selection import Selection
 from cgsa.methods.ssal.tiles import TileView
 from cgsa.methods.ssal.uncertainty import Uncertainty, measure_uncertainty
 from cgsa.modeling.base import Found
 from cgsa.modeling.fcos.head import DensePredictions
 from cgsa.modeling.fcos.loss import BACKGROUND, assign, fcos_losses
+from cgsa.modeling.fcos.model import DropoutFCOS
 from tests.helpers import (
     ROOT,
     SHORT,
@@ -230,3 +232,27 @@ def test_a_run_resumed_in_mid_round_equals_an_unbroken_one_and_can_be_analysed(
     ]
     assert [one["round"] for one in rounds] == [0, 1, 2]
     assert all(one["pseudo_labels"] > 0 and 0 <= one["precision"] <= 100 for one in rounds)
+
+
+def test_mining_sees_the_image_enlarged_and_answers_in_its_own_pixels(monkeypatch):
+    model, sizes = tiny_model(TINY_FCOS, {"INPUT.SIZE": [64, 128]}), []
+    sure = Found(torch.tensor([[0.25, 0.5, 0.75, 1.0]]), torch.tensor([0.9]), torch.tensor([1]))
+    monkeypatch.setattr(model, "sample", lambda image, n: sizes.append(image.shape) or [sure] * n)
+    miner = Miner.from_config(config(TINY_FCOS, {"ADAPT.TEACHER_SCALE": 1.5}))
+    mined = miner.mine_image(model, torch.zeros(3, 100, 200), 7)
+    assert sizes == [(3, 96, 192)]
+    assert mined["labels"].tolist() == [[7, 1, 50, 50, 150, 100]]
+
+
+def test_every_stream_is_trained_on_at_the_drawn_size(ssal, tmp_path, monkeypatch):
+    heights, features = set(), DropoutFCOS.features
+
+    def watched(model, images):
+        if model.training:
+            heights.update(min(image.shape[1:]) for image in images)
+        return features(model, images)
+
+    monkeypatch.setattr(DropoutFCOS, "features", watched)
+    sizes = {"INPUT.SIZE": [64, 512], "INPUT.TRAIN_SCALES": [0.5, 1.5]}
+    Run(config(ssal, sizes, {"OUTPUT_DIR": tmp_path})).train()
+    assert heights == {32, 96}

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cgsa.data.loader import Batch, Stream
 from cgsa.data.views import LabelledView
-from cgsa.methods.base import Method, TrainingData, record_labels
+from cgsa.methods.base import Method, TrainingData, draw_scale, record_labels
 from cgsa.methods.norm_statistics import reestimate_norms
 from cgsa.methods.ssal.discriminator import Discriminators
 from cgsa.methods.ssal.mining import Mined, Miner, as_samples
@@ -39,6 +39,7 @@ class SSAL(Method):
         round_rates: Sequence[float],
         miner: Miner,
         view: LabelledView,
+        scales: Sequence[float],
         pseudo_labels: bool,
         discriminators: Discriminators | None,
         adversarial_weight: float,
@@ -54,7 +55,8 @@ class SSAL(Method):
             for end in accumulate(round_lengths)
         ]
         self.round_starts, self.round_rates = [0, *ends[:-1]], round_rates
-        self.miner, self.view, self.pseudo_labels = miner, view, pseudo_labels
+        self.miner, self.pseudo_labels = miner, pseudo_labels
+        self.view, self.scales = view, scales
         self.discriminators, self.adversarial_weight = discriminators, adversarial_weight
         self.source_tiles, self.target_tiles = source_tiles, target_tiles
         self.whole_image_share, self.norm_images = whole_image_share, norm_images
@@ -74,6 +76,7 @@ class SSAL(Method):
             "round_rates": node.ROUND_LR_FACTORS,
             "miner": Miner.from_config(cfg),
             "view": LabelledView.from_config(cfg),
+            "scales": cfg.INPUT.TRAIN_SCALES,
             "pseudo_labels": node.PSEUDO_LABELS,
             "discriminators": discriminators if node.ALIGNMENT else None,
             "adversarial_weight": node.ADVERSARIAL_WEIGHT,
@@ -149,7 +152,7 @@ class SSAL(Method):
         return self.pseudo_labels and self.round_at(step) > 0
 
     def _prepare(self, entries: Inputs) -> list[Tensor]:
-        return self.student.prepare([entry["image"] for entry in entries])
+        return self.student.prepare([entry["image"] for entry in entries], draw_scale(self.scales))
 
     def _features(self, entries: Inputs) -> list[Tensor]:
         return self.student.features(self._prepare(entries))

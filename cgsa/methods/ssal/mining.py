@@ -26,6 +26,7 @@ class Miner:
     selection: Selection
     passes: int = 10  # with one pass there is no dropout, and confidence alone decides
     best_match_only: bool = False
+    scale: float = 1.0  # of the images, against the model's size
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Miner":
@@ -40,7 +41,12 @@ class Miner:
             extended_tiles=node.EXTENDED_TILES,
             anchor_rule=node.ANCHORS,
         )
-        return cls(selection=selection, passes=node.PASSES, best_match_only=node.BEST_MATCH_ONLY)
+        return cls(
+            selection=selection,
+            passes=node.PASSES,
+            best_match_only=node.BEST_MATCH_ONLY,
+            scale=cfg.ADAPT.TEACHER_SCALE,
+        )
 
     def mine(self, model: DropoutFCOS, files: Sequence[str]) -> Mined:
         """The ranks share the work, and each gets the whole result."""
@@ -58,7 +64,7 @@ class Miner:
         }
 
     def mine_image(self, model: DropoutFCOS, image: Tensor, number: int) -> dict[str, np.ndarray]:
-        (prepared,) = model.prepare([image])
+        (prepared,) = model.prepare([image], self.scale)
         with autocast(model.precision, model.device):
             passes = (
                 model.sample(prepared, self.passes)
