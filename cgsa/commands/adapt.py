@@ -74,8 +74,8 @@ def adapt(
     if method == "mean-teacher":
         cfg.ADAPT.TEACHER = "ema"
     settings = settings or {}
-    apply(cfg, settings)  # before the recipe, which follows them, and after, to overrule it
-    recipe.fit_batch(cfg, len(files))
+    recipe.take_settings(cfg, settings)
+    recipe.fit_batch(cfg, len(files), settings)
     recipe.fit_teacher(cfg, len(files), stored.settings.get("INPUT.SIZE", cfg.INPUT.SIZE)[0])
     recipe.fit_length(cfg, len(files), minutes, steps)
     if method == "cgsa" and not stored.has("hsa."):

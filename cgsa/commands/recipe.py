@@ -8,8 +8,9 @@ import yaml
 from detectron2.config import CfgNode
 
 from cgsa.data.catalog import IMAGE_ROOT_MARK
+from cgsa.engine.checks import check_model_config
 from cgsa.errors import UserError
-from cgsa.settings import apply, default_config, shipped_settings
+from cgsa.settings import Settings, apply, default_config, shipped_settings
 
 Location = str | PathLike[str]
 
@@ -43,16 +44,28 @@ def set_locations(
     cfg.DATASETS.TEST = () if val is None else (data_name(val, val_images),)
 
 
+def take_settings(cfg: CfgNode, settings: Settings) -> None:
+    """The user's, before the recipe, which follows them. Apply them again to overrule it."""
+    apply(cfg, settings)
+    check_model_config(cfg)
+
+
 def on_gpu(cfg: CfgNode) -> bool:
     return cfg.MODEL.DEVICE.startswith("cuda")
 
 
-def fit_batch(cfg: CfgNode, images: int) -> None:
-    large = math.prod(cfg.INPUT.SIZE) > LARGE_INPUT
-    _set_batch(cfg, (4 if on_gpu(cfg) else 2) * (1 if large else 2), images)
+def _must_economise(cfg: CfgNode) -> bool:
+    """With a large pretrained model on a CPU, seeing more images is worth more than all else."""
+    large = cfg.MODEL.DETECTOR == "hub" or cfg.MODEL.BACKBONE.FREEZE_NORM
+    return large and cfg.ADAPT.TEACHER == "committee" and not on_gpu(cfg)
 
 
-def _set_batch(cfg: CfgNode, wanted: int, images: int) -> None:
+def fit_batch(cfg: CfgNode, images: int, settings: Settings) -> None:
+    """Unless `settings` give one: the rate and the length follow the batch that will be used."""
+    if "SOLVER.IMS_PER_BATCH" in settings:
+        return
+    large = math.prod(cfg.INPUT.SIZE) > LARGE_INPUT and not _must_economise(cfg)
+    wanted = (4 if on_gpu(cfg) else 2) * (1 if large else 2)
     cfg.SOLVER.IMS_PER_BATCH = max(min(wanted, images), 2)
 
 
@@ -86,17 +99,15 @@ def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:
     scales = [round(max(0.75 * largest, 1.0), 2), round(largest, 2)]
     cfg.ADAPT.COMMITTEE_SCALES = cfg.HEALTH.SCALES = scales
     if cfg.ADAPT.TEACHER == "committee":
-        if not on_gpu(cfg) and (cfg.MODEL.DETECTOR == "hub" or cfg.MODEL.BACKBONE.FREEZE_NORM):
-            _economise(cfg, images)
+        if _must_economise(cfg):
+            _economise(cfg)
         _fit_committee(cfg, images)
     elif cfg.METHOD == "cgsa":
         _fit_mean_teacher(cfg, headroom)
 
 
-def _economise(cfg: CfgNode, images: int) -> None:
-    """With a large pretrained model on a CPU, seeing more images is worth more than all else."""
+def _economise(cfg: CfgNode) -> None:
     cfg.SOLVER.BASE_LR, cfg.SOLVER.BACKBONE_LR_FACTOR = FROZEN_BACKBONE_RATE, 0.0
-    _set_batch(cfg, FULL_RATE_BATCH, images)
     cfg.HEALTH.IMAGES = CPU_HEALTH_IMAGES
     if (scale := cfg.ADAPT.COMMITTEE_SCALES[0]) >= LARGEST_TEACHER_SCALE:
         cfg.ADAPT.COMMITTEE_SCALES = [scale]

@@ -54,10 +54,11 @@ def train(
         cfg = config_for(stored, names=names, size=size, base=base)
         cfg.MODEL.WEIGHTS, cfg.MODEL.CLASS_NAMES, cfg.MODEL.KEEP_CLASSES = stored.name, [], []
     recipe.set_locations(cfg, name, output, val, val_images)
-    apply(cfg, settings or {})  # before the recipe, which follows them, and after, to overrule it
-    recipe.fit_batch(cfg, count)
+    settings = settings or {}
+    recipe.take_settings(cfg, settings)
+    recipe.fit_batch(cfg, count, settings)
     recipe.fit_length(cfg, count, minutes, steps)
-    apply(cfg, settings or {})
+    apply(cfg, settings)
 
     run = Run(cfg, resume=True, stored=stored, started=started)
     run.train(how_to_go_on=recipe.HOW_TO_GO_ON, reserved_seconds=SAVING_SECONDS)

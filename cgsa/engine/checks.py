@@ -72,7 +72,7 @@ def check_training_config(cfg: CfgNode) -> None:
     for key, choices in _TRAINING_CHOICES.items():
         check_choice(key, values[key], choices)
     _check_method_suits_model(cfg)
-    for key in ("ADAPT.COMMITTEE_SCALES", "HEALTH.SCALES"):
+    for key in ("INPUT.TRAIN_SCALES", "ADAPT.COMMITTEE_SCALES", "HEALTH.SCALES"):
         scales = values[key]
         if not scales or not all(type(scale) in (int, float) and scale > 0 for scale in scales):
             raise UserError(f"{key} is {scales}, and must be numbers over 0")

@@ -1,6 +1,7 @@
 import pytest
 
 from cgsa.commands import recipe
+from cgsa.errors import UserError
 from cgsa.settings import apply, load_config, shipped_config
 
 IMAGES = 1000
@@ -8,9 +9,8 @@ IMAGES = 1000
 
 def fitted(settings, trained_size):
     cfg = load_config(shipped_config("command/adapt.yaml"))
-    apply(cfg, {"MODEL.DEVICE": "cpu", "INPUT.SIZE": [360, 1333], "INPUT.KEEP_ASPECT": True})
-    apply(cfg, settings)
-    recipe.fit_batch(cfg, IMAGES)
+    apply(cfg, {"MODEL.DEVICE": "cpu", "INPUT.SIZE": [360, 1333]} | settings)
+    recipe.fit_batch(cfg, IMAGES, settings)
     recipe.fit_teacher(cfg, IMAGES, trained_size)
     return cfg
 
@@ -32,3 +32,14 @@ def test_on_a_cpu_one_view_teaches_only_if_it_is_much_enlarged(trained_size, tea
 def test_a_gpu_or_a_backbone_with_live_norms_gets_the_whole_recipe(settings):
     cfg = fitted(settings, 800)
     assert cfg.SOLVER.BACKBONE_LR_FACTOR > 0 and cfg.ADAPT.COMMITTEE_SCALES == [1.5, 2.0]
+
+
+def test_the_rate_and_the_length_follow_the_batch_that_the_user_gives():
+    usual, halved = fitted({}, 360), fitted({"SOLVER.IMS_PER_BATCH": 2}, 360)
+    for cfg in (usual, halved):
+        recipe.fit_length(cfg, 200, None, None)
+    assert (usual.SOLVER.IMS_PER_BATCH, halved.SOLVER.IMS_PER_BATCH) == (4, 2)
+    assert halved.SOLVER.BASE_LR == usual.SOLVER.BASE_LR / 2
+    assert halved.SOLVER.MAX_ITER == usual.SOLVER.MAX_ITER * 2
+    with pytest.raises(UserError, match="IMS_PER_BATCH is 0"):
+        recipe.take_settings(usual, {"SOLVER.IMS_PER_BATCH": 0})
