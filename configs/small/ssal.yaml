@@ -16,6 +16,7 @@ ADAPT:
   NORM_IMAGES: 128  # only for a source model with live batch norms
 SSAL:
   ROUND_LR_FACTORS: [1.0, 1.0, 1.0]
+  FULL_RATE_STEPS: 400
   DISCRIMINATOR_CONVS: 2
   REVERSAL: 0.1  # the paper's 0.01 needs its 25,000 steps to have an effect
 OUTPUT_DIR: output/small/ssal

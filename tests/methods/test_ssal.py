@@ -256,3 +256,18 @@ def test_every_stream_is_trained_on_at_the_drawn_size(ssal, tmp_path, monkeypatc
     sizes = {"INPUT.SIZE": [64, 512], "INPUT.TRAIN_SCALES": [0.5, 1.5]}
     Run(config(ssal, sizes, {"OUTPUT_DIR": tmp_path})).train()
     assert heights == {32, 96}
+
+
+def test_a_short_run_mines_only_the_images_it_will_see_and_lowers_its_rate(ssal, tmp_path):
+    short = {"SOLVER.MAX_ITER": 5, "SOLVER.IMS_PER_BATCH": 2, "SSAL.FULL_RATE_STEPS": 20}
+    run = Run(config(ssal, short, {"OUTPUT_DIR": tmp_path}))
+    run.train()
+    method, files = run.trainer.method, run.data.unlabelled
+    assert len(files) > 4
+    for number, (step, images) in enumerate([(0, 2), (1, 4), (3, 4)]):
+        rows = torch.cat([method.mined[number][key] for key in ("labels", "anchors")])
+        mined = {files[int(index)] for index in rows[:, 0]}
+        assert len(mined) == images
+        assert {sample.file for sample in method.streams(step)["target"].items} == mined
+    full = run.cfg.SSAL.ROUND_LR_FACTORS[2] * method.schedule.rate_factor(4)
+    assert method.rate_factor(4) == pytest.approx(full / 4)

@@ -2,10 +2,12 @@
 
 import bisect
 import logging
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.utils import comm
@@ -13,6 +15,7 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor
 
 from cgsa.data.loader import Batch, Stream
+from cgsa.data.samples import Sample
 from cgsa.data.views import LabelledView
 from cgsa.methods.base import Method, TrainingData, draw_scale, record_labels
 from cgsa.methods.norm_statistics import reestimate_norms
@@ -37,6 +40,7 @@ class SSAL(Method):
         *,
         round_lengths: Sequence[float],
         round_rates: Sequence[float],
+        full_rate_steps: int,
         miner: Miner,
         view: LabelledView,
         scales: Sequence[float],
@@ -50,11 +54,10 @@ class SSAL(Method):
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        ends = [
-            round(self.schedule.steps * end / sum(round_lengths))
-            for end in accumulate(round_lengths)
-        ]
-        self.round_starts, self.round_rates = [0, *ends[:-1]], round_rates
+        self.round_lengths = round_lengths
+        self.round_starts = self._round_edges(self.schedule.steps)[:-1]
+        share = min(self.schedule.steps / max(full_rate_steps, 1), 1)
+        self.round_rates = [share * rate for rate in round_rates]
         self.miner, self.pseudo_labels = miner, pseudo_labels
         self.view, self.scales = view, scales
         self.discriminators, self.adversarial_weight = discriminators, adversarial_weight
@@ -74,6 +77,7 @@ class SSAL(Method):
         return super().from_config(cfg, student, data) | {
             "round_lengths": node.ROUNDS,
             "round_rates": node.ROUND_LR_FACTORS,
+            "full_rate_steps": node.FULL_RATE_STEPS,
             "miner": Miner.from_config(cfg),
             "view": LabelledView.from_config(cfg),
             "scales": cfg.INPUT.TRAIN_SCALES,
@@ -91,7 +95,7 @@ class SSAL(Method):
         return self.round_starts
 
     def images_to_begin_phase(self, steps: int) -> int:
-        return len(self.data.unlabelled)
+        return math.ceil(np.mean(self._images_per_round(steps)))
 
     def round_at(self, step: int) -> int:
         return bisect.bisect(self.round_starts, step) - 1
@@ -102,7 +106,8 @@ class SSAL(Method):
     def begin_phase(self, step: int) -> None:
         number = self.round_at(step)
         reestimate_norms(self.student, self.data.unlabelled, self.norm_images)
-        mined = self.mined[number] = self.miner.mine(self.student, self.data.unlabelled)
+        mined = self.miner.mine(self.student, self.data.unlabelled, self._images_of(number))
+        self.mined[number] = mined
         stable, too_varied = mined["variance"].sum(0).tolist()
         figures = {
             "round/pseudo_labels": len(mined["labels"]),
@@ -114,13 +119,13 @@ class SSAL(Method):
         logger.info(message, number, *figures.values())
 
     def streams(self, step: int) -> dict[str, Stream]:
-        mined, files = self.mined[self.round_at(step)], self.data.unlabelled
+        labels, anchors = (self._samples(self.round_at(step), key) for key in ("labels", "anchors"))
         streams = {"source": Stream(self.data.labelled, self.view)}
         if self._learns_labels(step) or (self.discriminators and self.whole_image_share > 0):
-            streams["target"] = Stream(as_samples(mined["labels"], files), self.view)
+            streams["target"] = Stream(labels, self.view)
         if self.discriminators and self.whole_image_share < 1:
             streams["source_tiles"] = Stream(self.data.labelled, self.source_tiles)
-            streams["target_tiles"] = Stream(as_samples(mined["anchors"], files), self.target_tiles)
+            streams["target_tiles"] = Stream(anchors, self.target_tiles)
         return streams
 
     def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
@@ -147,6 +152,23 @@ class SSAL(Method):
         # Live norms have been averaging over both domains and their tiles.
         if step == self.schedule.steps - 1:
             reestimate_norms(self.student, self.data.unlabelled, self.norm_images)
+
+    def _round_edges(self, steps: int) -> list[int]:
+        total = sum(self.round_lengths)
+        return [round(steps * edge / total) for edge in accumulate(self.round_lengths, initial=0)]
+
+    def _images_per_round(self, steps: int) -> list[int]:
+        """A round that is shorter than an epoch mines only as many images as it will see."""
+        epochs = np.diff(self._round_edges(steps)) / self.schedule.steps_per_epoch
+        return [math.ceil(len(self.data.unlabelled) * min(share, 1)) for share in epochs]
+
+    def _images_of(self, number: int) -> list[int]:
+        order = np.random.default_rng(number).permutation(len(self.data.unlabelled))
+        return sorted(order[: self._images_per_round(self.schedule.steps)[number]].tolist())
+
+    def _samples(self, number: int, key: str) -> list[Sample]:
+        samples = as_samples(self.mined[number][key], self.data.unlabelled)
+        return [samples[index] for index in self._images_of(number)]
 
     def _learns_labels(self, step: int) -> bool:
         return self.pseudo_labels and self.round_at(step) > 0

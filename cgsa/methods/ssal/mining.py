@@ -48,14 +48,15 @@ class Miner:
             scale=cfg.ADAPT.TEACHER_SCALE,
         )
 
-    def mine(self, model: DropoutFCOS, files: Sequence[str]) -> Mined:
-        """The ranks share the work, and each gets the whole result."""
+    def mine(self, model: DropoutFCOS, files: Sequence[str], chosen: Sequence[int]) -> Mined:
+        """The `chosen` of the files. The ranks share the work, and each gets the whole result."""
 
         def mine_batch(batch: Inputs) -> list[dict[str, np.ndarray]]:
-            return [self.mine_image(model, entry["image"], entry["index"]) for entry in batch]
+            return [self.mine_image(model, one["image"], chosen[one["index"]]) for one in batch]
 
+        names = [files[number] for number in chosen]
         with evaluating(model):
-            found = map_images(mine_batch, files, 1, "Mining", skip_unreadable=True).values()
+            found = map_images(mine_batch, names, 1, "Mining", skip_unreadable=True).values()
         return {
             key: torch.from_numpy(
                 np.concatenate([np.zeros((0, width)), *(one[key] for one in found)])
