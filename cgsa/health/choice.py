@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
 def deserves_keeping(candidates: Sequence[Candidate]) -> bool:
     """Of the newest. It has learned longest, so only a clear lead lets an earlier one win."""
     source, newest, best = candidates[0], candidates[-1], _best(candidates)
-    return newest.health > source.health and not best.leads(newest)
+    return newest.health > source.health + LEAST_NOISE and not best.leads(newest)
 
 
 def has_collapsed(candidates: Sequence[Candidate]) -> bool:

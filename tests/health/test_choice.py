@@ -16,6 +16,8 @@ def history(*healths, last_noise=0):
     [
         ((80, 85), 0, True),
         ((80, 80), 0, False),
+        ((80, 80.3), 0, False),
+        ((80, 81), 3, True),
         ((80, 79.5), 3, False),
         ((80, 90, 89.5), 0, True),
         ((80, 90, 87), 0, False),
