@@ -215,9 +215,7 @@ def _add_ssal(cfg: CfgNode) -> None:
     node = cfg.SSAL = CfgNode()
     node.ROUNDS = (5000, 10000, 10000)  # relative lengths; the first has no pseudo-labels
     node.ROUND_LR_FACTORS = (1.0, 0.2, 0.2)
-    node.FULL_RATE_STEPS = (
-        0  # a shorter run, which has no time to recover, lowers its rate to match
-    )
+    node.FULL_RATE_STEPS = 0  # a shorter run lowers its rate in proportion
     node.PSEUDO_LABELS = True  # UGPL
     node.ALIGNMENT = True  # UGT
 
