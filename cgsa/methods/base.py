@@ -30,6 +30,10 @@ class TrainingData:
     def epoch_size(self) -> int:
         return len(self.unlabelled or self.labelled)
 
+    def images_in(self, epochs: float) -> int:
+        """How many different target images that many epochs show."""
+        return math.ceil(len(self.unlabelled) * min(epochs, 1))
+
     @property
     def fingerprint(self) -> int:
         """Of the file names alone, so that the data may move."""

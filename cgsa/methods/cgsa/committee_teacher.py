@@ -1,6 +1,5 @@
 """Not in the paper: a committee labels the images ahead, and the student learns its soft labels."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +45,7 @@ class CommitteeTeacher(SourceFree):
 
     def images_to_begin_phase(self, steps: int) -> int:
         epochs = steps / self.schedule.steps_per_epoch
-        return math.ceil(len(self.data.unlabelled) * min(epochs / LEAST_VISITS, 1))
+        return self.data.images_in(epochs / LEAST_VISITS)
 
     def begin_phase(self, step: int) -> None:
         models = [self.deployed]

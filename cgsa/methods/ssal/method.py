@@ -160,7 +160,7 @@ class SSAL(Method):
     def _images_per_round(self, steps: int) -> list[int]:
         """A round that is shorter than an epoch mines only as many images as it will see."""
         epochs = np.diff(self._round_edges(steps)) / self.schedule.steps_per_epoch
-        return [math.ceil(len(self.data.unlabelled) * min(share, 1)) for share in epochs]
+        return [self.data.images_in(share) for share in epochs]
 
     def _images_of(self, number: int) -> list[int]:
         order = np.random.default_rng(number).permutation(len(self.data.unlabelled))
