@@ -39,7 +39,8 @@ def _add_model(cfg: CfgNode) -> None:
     # Or build_timm_feature_backbone, or build_vgg16_backbone.
     model.BACKBONE.NAME = "build_resnet_vd_backbone"
     model.BACKBONE.TIMM_NAME = "resnet18.a1_in1k"
-    model.BACKBONE.FREEZE_AT = 1  # 0: train all; 1: not the stem; 2: nor the first stage; ...
+    # 0: train all; 1: not the stem; 2: nor the first stage; ... MODEL.DETECTOR hub ignores it.
+    model.BACKBONE.FREEZE_AT = 1
     model.BACKBONE.FREEZE_NORM = True
     model.RESNETS.DEPTH = 50  # of ResNet-vd: 18, 34, 50 or 101
 
