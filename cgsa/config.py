@@ -130,6 +130,7 @@ def _add_data(cfg: CfgNode) -> None:
     node.SOURCE.MAX_ZOOM_OUT = 4.0
     node.SOURCE.IOU_CROP = 0.8
     node.SOURCE.MIN_CROP = 0.3  # smallest share of a side that a crop keeps
+    node.SOURCE.SHAKE = 0.0  # a small move and zoom that keeps the shape
     node.SOURCE.PLAIN_EPOCHS = 1.0  # the last epochs have nothing but the flip
 
     node.STRONG = CfgNode()  # the student's view of unlabelled images
@@ -185,6 +186,8 @@ def _add_adaptation(cfg: CfgNode) -> None:
     node.TEACHER_PERIOD = 0  # steps between the periodic teacher's copies; 0: an epoch
     node.TEACHER_SCALE = 1.0  # the teacher's view is this much larger than the model's size
     node.NORM_IMAGES = 0  # re-estimate live batch norms on this many target images first
+    node.KEEP_NORMS = False  # those statistics only vote in a committee: its student has the old
+    node.MAX_REPEATS = 1  # how often in an epoch a committee's student sees a rare class's image
     node.NMS = 0.5  # class-wise, on pseudo-labels
     node.MAX_EMPTY_STEPS = 100  # steps in a row without a pseudo-label that end the run
 

@@ -18,7 +18,9 @@ from cgsa.data.samples import spread
 from cgsa.engine.run import Run
 from cgsa.errors import UserError, check_choice
 from cgsa.evaluation.survey import Survey, survey
+from cgsa.health.shift import norm_shift
 from cgsa.health.verdict import verdict
+from cgsa.modeling import DetectionModel
 from cgsa.modeling.inference import freeze_for_inference
 from cgsa.predictor import config_for
 from cgsa.settings import Settings, apply, load_config, shipped_config
@@ -78,6 +80,7 @@ def adapt(
     recipe.fit_batch(cfg, len(files), settings)
     recipe.fit_teacher(cfg, len(files), stored.settings.get("INPUT.SIZE", cfg.INPUT.SIZE)[0])
     recipe.fit_length(cfg, len(files), minutes, steps)
+    recipe.fit_shift(cfg, lambda: norm_shift(_source_model(cfg, stored), files), settings)
     if method == "cgsa" and not stored.has("hsa."):
         recipe.attach_slots(cfg, len(files), minutes)
     apply(cfg, settings)
@@ -90,12 +93,16 @@ def adapt(
     return run.folder.path
 
 
+def _source_model(cfg: CfgNode, stored: StoredModel) -> DetectionModel:
+    cfg = cfg.clone()
+    cfg.MODEL.HSA.ENABLED = stored.has("hsa.")
+    return build_trained_model(cfg, stored)
+
+
 def _survey_source(
     cfg: CfgNode, stored: StoredModel, files: Sequence[str], allowed_seconds: float
 ) -> tuple[Survey, float]:
-    cfg = cfg.clone()
-    cfg.MODEL.HSA.ENABLED = stored.has("hsa.")
-    model = freeze_for_inference(build_trained_model(cfg, stored))
+    model = freeze_for_inference(_source_model(cfg, stored))
     started = time.perf_counter()
     result = survey(model, files, SHOWN_SCORE, allowed_seconds)
     if not result.files:

@@ -1,6 +1,8 @@
 """The settings that follow from the model, the images and the machine."""
 
+import logging
 import math
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from cgsa.engine.checks import check_model_config
 from cgsa.errors import UserError
 from cgsa.settings import Settings, apply, default_config, shipped_settings
 
+logger = logging.getLogger(__name__)
+
 Location = str | PathLike[str]
 
 HOW_TO_GO_ON = "run the same command to go on"
@@ -22,7 +26,8 @@ LARGEST_TEACHER_SCALE = 1.5
 LEAST_STEPS = 200
 FULL_RATE_BATCH = 4
 CPU_HEALTH_IMAGES = 48
-FROZEN_BACKBONE_RATE = 4e-5
+FROZEN_BACKBONE_RATE = 6e-5
+MILD_SHIFT = 25.0  # points of AP50
 COMMITTEE_EPOCHS = 16  # by then the student has learned its fixed labels
 
 
@@ -54,10 +59,13 @@ def on_gpu(cfg: CfgNode) -> bool:
     return cfg.MODEL.DEVICE.startswith("cuda")
 
 
+def _is_large(cfg: CfgNode) -> bool:
+    return cfg.MODEL.DETECTOR == "hub" or cfg.MODEL.BACKBONE.FREEZE_NORM
+
+
 def _must_economise(cfg: CfgNode) -> bool:
     """With a large pretrained model on a CPU, seeing more images is worth more than all else."""
-    large = cfg.MODEL.DETECTOR == "hub" or cfg.MODEL.BACKBONE.FREEZE_NORM
-    return large and cfg.ADAPT.TEACHER == "committee" and not on_gpu(cfg)
+    return _is_large(cfg) and cfg.ADAPT.TEACHER == "committee" and not on_gpu(cfg)
 
 
 def fit_batch(cfg: CfgNode, images: int, settings: Settings) -> None:
@@ -106,6 +114,19 @@ def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:
         _fit_mean_teacher(cfg, headroom)
 
 
+def fit_shift(cfg: CfgNode, measure: Callable[[], float], settings: Settings) -> None:
+    """Features that still serve are left alone: changing them costs rare classes the most."""
+    if cfg.ADAPT.TEACHER != "committee" or not cfg.ADAPT.NORM_IMAGES or _is_large(cfg):
+        return
+    if "ADAPT.KEEP_NORMS" not in settings:
+        shift = measure()
+        cfg.ADAPT.KEEP_NORMS = shift < MILD_SHIFT
+        fate = "stay as they are" if cfg.ADAPT.KEEP_NORMS else "are adapted too"
+        logger.info("The shift is %.0f of 100, so the backbone and the norms %s", shift, fate)
+    if cfg.ADAPT.KEEP_NORMS:
+        cfg.SOLVER.BACKBONE_LR_FACTOR = 0.0
+
+
 def _economise(cfg: CfgNode) -> None:
     cfg.SOLVER.BASE_LR, cfg.SOLVER.BACKBONE_LR_FACTOR = FROZEN_BACKBONE_RATE, 0.0
     cfg.HEALTH.IMAGES = CPU_HEALTH_IMAGES
@@ -117,10 +138,11 @@ def _fit_committee(cfg: CfgNode, images: int) -> None:
     batch = cfg.SOLVER.IMS_PER_BATCH
     cfg.SOLVER.BASE_LR *= min(batch / FULL_RATE_BATCH, 1)
     cfg.SOLVER.MAX_TIMED_ITER = max(round(COMMITTEE_EPOCHS * images / batch), LEAST_STEPS)
+    cfg.INPUT.STRONG.JITTER = 0.0  # the student is to learn the target's colours
     cfg.MODEL.EVERY_CLASS_OF_QUERY = True  # soft labels both need and teach second choices
     if cfg.INPUT.KEEP_ASPECT:  # crops of all shapes would have to be padded to one
         cfg.INPUT.SOURCE.ZOOM_OUT = cfg.INPUT.SOURCE.IOU_CROP = 0.0
-        cfg.INPUT.TRAIN_SCALES = [0.75, 1.0]
+        cfg.INPUT.SOURCE.SHAKE = 1.0
 
 
 def _fit_mean_teacher(cfg: CfgNode, headroom: float) -> None:

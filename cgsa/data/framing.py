@@ -1,4 +1,4 @@
-"""Geometric augmentation. Zooming out, cropping and flipping all come down to one window."""
+"""Geometric augmentation. Zooming, moving, cropping and flipping all come down to one window."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,8 @@ from cgsa.geometry import iou_and_giou, resize
 
 MIN_CROP_OVERLAPS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, None)  # SSD's choices; None leaves the image
 CROP_TRIALS = 40
+SHAKE_ZOOM = 1.28  # in or out
+SHAKE_SHIFT = 0.15  # of a side
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,14 @@ class Window:
         left = self.left - int(random.integers(width - self.width + 1))
         top = self.top - int(random.integers(height - self.height + 1))
         return Window(left, top, width, height, self.flipped)
+
+    def shaken(self, random: np.random.Generator) -> "Window":
+        """Moved and zoomed a little, in the same shape."""
+        size, origin = np.array([self.width, self.height]), np.array([self.left, self.top])
+        zoomed = size * SHAKE_ZOOM ** random.uniform(-1, 1)
+        moved = origin + (size - zoomed) / 2 + size * random.uniform(-SHAKE_SHIFT, SHAKE_SHIFT, 2)
+        (left, top), (width, height) = moved.round(), zoomed.round()
+        return Window(int(left), int(top), int(width), int(height), self.flipped)
 
     def cropped(self, boxes: np.ndarray, least: float, random: np.random.Generator) -> "Window":
         """SSD's crop: it holds an object's centre and overlaps that object by a drawn amount."""

@@ -28,6 +28,7 @@ class LabelledView:
     max_zoom_out: float = 4.0
     iou_crop: float = 0.0
     min_crop: float = 0.3
+    shake: float = 0.0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "LabelledView":
@@ -40,6 +41,7 @@ class LabelledView:
             max_zoom_out=node.MAX_ZOOM_OUT,
             iou_crop=node.IOU_CROP,
             min_crop=node.MIN_CROP,
+            shake=node.SHAKE,
         )
 
     def plain(self) -> "LabelledView":
@@ -53,6 +55,8 @@ class LabelledView:
         if random.random() < self.iou_crop:
             window = window.cropped(sample.boxes, self.min_crop, random)
         size = self.resize.output_size(window.height, window.width)
+        if self.shake and random.random() < self.shake:  # after `size`, which rounding would move
+            window = window.shaken(random)
         image = window.render(image, size)
         if self.photometric:
             image = v2.RandomPhotometricDistort(p=self.photometric)(image.contiguous())

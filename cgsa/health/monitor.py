@@ -12,7 +12,7 @@ from cgsa.committee.polling import committee, look, poll
 from cgsa.health.agreement import agreement
 from cgsa.health.choice import Candidate, deserves_keeping, has_collapsed
 from cgsa.methods import Method
-from cgsa.methods.norm_statistics import renews_norms
+from cgsa.methods.norm_statistics import renews_norms, with_renewed_norms
 from cgsa.modeling import DetectionModel
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,8 @@ class HealthMonitor:
     def __init__(self, cfg: CfgNode, method: Method) -> None:
         self.method, self.checks = method, cfg.HEALTH.CHECKS
         self.scales, self.batch = cfg.HEALTH.SCALES, cfg.SOLVER.IMS_PER_BATCH
-        self.renews_norms = renews_norms(method.student, cfg.ADAPT.NORM_IMAGES)
+        self.norm_images = cfg.ADAPT.NORM_IMAGES
+        self.renews_norms = renews_norms(method.student, self.norm_images)
         self.kept = copy.deepcopy(method.deployed).requires_grad_(False).eval()
         self.kept_step = 0
         self.reference: dict[int, Opinion] = {}  # by index in the held-out files
@@ -40,7 +41,8 @@ class HealthMonitor:
     def passes(self, steps: int) -> float:
         """What the checks of a run of this length cost, in plain passes over one image."""
         members = (1 + self.renews_norms) * sum(scale**2 for scale in self.scales)
-        return len(self._probes(steps)) * (members + 2 + self.checks)
+        renewal = self.renews_norms * min(self.norm_images, len(self.method.data.unlabelled))
+        return renewal + len(self._probes(steps)) * (members + 2 + self.checks)
 
     def check(self, done: int) -> Candidate:
         if not self.candidates:
@@ -70,8 +72,9 @@ class HealthMonitor:
         return self.method.data.held_out[:count]
 
     def _judge_source(self) -> None:
-        # After one step of warm-up, the deployed model is the source with the target's norms.
-        models = [self.kept, self.method.deployed] if self.renews_norms else [self.kept]
+        models, unlabelled = [self.kept], self.method.data.unlabelled
+        if self.renews_norms:
+            models.append(with_renewed_norms(self.kept, unlabelled, self.norm_images))
         files = self._probes(self.method.schedule.steps)
         self.reference = poll(committee(models, self.scales), files)
         self._judge(self.kept, 0)

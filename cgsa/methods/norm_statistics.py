@@ -1,5 +1,6 @@
 """Re-estimating batch-norm statistics on the target domain."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -19,6 +20,18 @@ def _live_norms(model: DetectionModel) -> list[nn.modules.batchnorm._BatchNorm]:
         for module in model.train().modules()
         if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
     ]
+
+
+def hold_norms(model: DetectionModel) -> None:
+    """Train with the statistics as they are, until `model.train()` is next called."""
+    for norm in _live_norms(model):
+        norm.eval()
+
+
+def with_renewed_norms(model: DetectionModel, files: Sequence[str], count: int) -> DetectionModel:
+    renewed = copy.deepcopy(model)
+    reestimate_norms(renewed, files, count)
+    return renewed.eval()
 
 
 def renews_norms(model: DetectionModel, count: int) -> bool:

@@ -19,6 +19,7 @@ from cgsa.modeling.hub_tuning import tune_hub_model
 from cgsa.precision import full_precision
 
 MODEL_TYPES = ("detr", "conditional_detr", "deformable_detr", "d_fine", "rt_detr", "rt_detr_v2")
+EARLIER_LAYERS = 2  # of DETR's decoder, which learn through the heads that it shares
 
 
 def create_hub_model(description: str, class_names: Sequence[str]) -> Any:
@@ -77,15 +78,20 @@ class HubDetector(Detector):
         labels = None
         if targets is not None:
             labels = [{"class_labels": one.classes, "boxes": one.boxes} for one in targets]
+        layered = self.exclusive_classes and self.training and targets is None
         with self._adding(query_offsets, images):
-            result = self.model(pixel_values=pixels, pixel_mask=mask, labels=labels)
+            result = self.model(
+                pixel_values=pixels, pixel_mask=mask, labels=labels, output_hidden_states=layered
+            )
         # Denoising queries, where there are any, come first.
         queries, logits, boxes = (
             values[:, -self.num_queries :].float()
             for values in (result.last_hidden_state, result.logits, result.pred_boxes)
         )
-        probabilities = logits.softmax(-1)[..., :-1] if self.exclusive_classes else logits.sigmoid()
+        probabilities = self._probabilities(logits)
         heads = Predictions(probabilities.logit(1e-6)[None], boxes[None])
+        if layered:
+            heads = self._earlier_heads(result.decoder_hidden_states).then(heads)
         if (proposed := getattr(result, "enc_topk_logits", None)) is not None:
             heads = Predictions(proposed.float()[None], result.enc_topk_bboxes[None]).then(heads)
         output = DetectorOutput(queries, probabilities, boxes, heads)
@@ -93,6 +99,15 @@ class HubDetector(Detector):
             # These models skip some parameters when there is no box.
             output.losses["loss_detection"] = result.loss + touch_all_parameters(self)
         return output
+
+    def _probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)[..., :-1] if self.exclusive_classes else logits.sigmoid()
+
+    def _earlier_heads(self, states: tuple[Tensor, ...]) -> Predictions:
+        """`states` are the decoder's input, then each layer's output."""
+        queries = self.model.model.decoder.layernorm(torch.stack(states)[1:-1][-EARLIER_LAYERS:])
+        probabilities = self._probabilities(self.model.class_labels_classifier(queries))
+        return Predictions(probabilities.logit(1e-6), self.model.bbox_predictor(queries).sigmoid())
 
     def _normalise_and_pad(self, images: Tensor | Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         if isinstance(images, Tensor):

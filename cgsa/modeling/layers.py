@@ -132,3 +132,13 @@ class SelfAttention(nn.Module):
                 logits += visible.to(logits.dtype).log()
             mixed = logits.softmax(-1) @ value
         return self.output(mixed.transpose(1, 2).flatten(2))
+
+
+def switch_off_dropout(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        # `transformers` keeps most of its rates as plain attributes.
+        for name, value in vars(module).items():
+            if name.endswith("dropout") and isinstance(value, float):
+                setattr(module, name, 0.0)

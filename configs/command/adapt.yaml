@@ -23,6 +23,7 @@ EMA:
 ADAPT:
   TEACHER: committee
   NORM_IMAGES: 128
+  MAX_REPEATS: 4
   THRESHOLD:
     HIGH: 0.1
     LOW: 0.1

@@ -13,6 +13,7 @@ from cgsa.checkpoint.initialise import StartingWeights
 from cgsa.checkpoint.reading import read_model
 from cgsa.errors import UserError
 from cgsa.modeling.detector import Targets
+from cgsa.modeling.layers import switch_off_dropout
 from cgsa.modeling.rtdetr.model import RTDETR
 from cgsa.predictor import config_for
 from cgsa.settings import shipped_settings
@@ -115,6 +116,31 @@ def test_loading_and_attaching_slots_leave_the_output_as_it_was(family, tmp_path
         output.boxes, output.boxes.bfloat16().float()
     )
     assert model.fusion.mapper[1].weight.grad.any()
+
+
+@pytest.mark.parametrize("family", FAMILIES[:4])
+def test_without_dropout_two_training_passes_agree(family, tmp_path):
+    save_hub_model(family, tmp_path)
+    stored = read_model(str(tmp_path))
+    model = StartingWeights(stored).build(config_for(stored)).train()
+    images = torch.rand(2, 3, 96, 96, device=model.device)
+    if family != "d_fine":  # whose rate is 0 as it comes
+        assert not torch.equal(*(model.run(images)[0].queries for _ in range(2)))
+    switch_off_dropout(model)
+    assert torch.equal(*(model.run(images)[0].queries for _ in range(2)))
+
+
+def test_detr_in_training_also_answers_as_it_would_with_fewer_layers(tmp_path):
+    save_hub_model("detr", tmp_path)
+    stored = read_model(str(tmp_path))
+    model = StartingWeights(stored).build(config_for(stored)).train()
+    switch_off_dropout(model)
+    images = torch.rand(2, 3, 96, 96, device=model.device)
+    heads = model.run(images)[0].heads
+    del model.detector.model.model.decoder.layers[-1]
+    shallow = model.eval().run(images)[0].heads
+    assert (len(heads.logits), len(shallow.logits)) == (2, 1)
+    torch.testing.assert_close((heads.logits[:1], heads.boxes[:1]), (shallow.logits, shallow.boxes))
 
 
 @pytest.mark.parametrize("method", ["committee", "mean-teacher"])

@@ -34,6 +34,24 @@ def test_a_gpu_or_a_backbone_with_live_norms_gets_the_whole_recipe(settings):
     assert cfg.SOLVER.BACKBONE_LR_FACTOR > 0 and cfg.ADAPT.COMMITTEE_SCALES == [1.5, 2.0]
 
 
+@pytest.mark.parametrize(
+    ("settings", "shift", "kept"),
+    [
+        ({}, 10, True),
+        ({}, 40, False),
+        ({"ADAPT.KEEP_NORMS": False}, None, False),
+        ({"ADAPT.KEEP_NORMS": True}, None, True),
+        ({"ADAPT.TEACHER": "ema"}, None, False),
+        ({"ADAPT.NORM_IMAGES": 0}, None, False),
+        ({"MODEL.BACKBONE.FREEZE_NORM": True, "MODEL.DEVICE": "cuda"}, None, False),
+    ],
+)
+def test_only_a_mild_shift_leaves_the_backbone_and_the_norms_alone(settings, shift, kept):
+    cfg = fitted({"MODEL.BACKBONE.FREEZE_NORM": False} | settings, 360)
+    recipe.fit_shift(cfg, lambda: shift or pytest.fail("there is no need to measure"), settings)
+    assert cfg.ADAPT.KEEP_NORMS == (cfg.SOLVER.BACKBONE_LR_FACTOR == 0) == kept
+
+
 def test_the_rate_and_the_length_follow_the_batch_that_the_user_gives():
     usual, halved = fitted({}, 360), fitted({"SOLVER.IMS_PER_BATCH": 2}, 360)
     for cfg in (usual, halved):

@@ -39,6 +39,19 @@ def test_boxes_follow_their_pixels_through_every_augmentation(tmp_path, seed, ke
     torch.testing.assert_close(box, bright_extent(entry["image"]), atol=2, rtol=0)
 
 
+def test_shaking_moves_and_zooms_objects_but_keeps_one_size_for_the_batch(tmp_path):
+    random = np.random.default_rng(0)
+    view = LabelledView(resize=ResizeRule((160, 400), keep_aspect=True), shake=1.0)
+    sample = painted_sample(tmp_path / "a.png", random)
+    entries = [view(sample, random) for _ in range(30)]
+    assert {entry["image"].shape for entry in entries} == {(3, 160, 209)}
+    boxes = torch.cat([entry["instances"].gt_boxes.tensor for entry in entries])
+    extents = torch.stack([bright_extent(entry["image"]) for entry in entries])
+    torch.testing.assert_close(boxes, extents, atol=2, rtol=0)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    assert (boxes.std(0) > 10).all() and (sides.amax(0) > 1.4 * sides.amin(0)).all()
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_weak_and_strong_views_share_their_geometry(tmp_path, seed):
     random = np.random.default_rng(seed)

@@ -79,6 +79,14 @@ def test_scoring_the_candidates_does_not_steer_the_choice(watched, scenes, tmp_p
     )
 
 
+def test_the_same_committee_judges_whatever_the_student_does(watched, tmp_path):
+    other = {"ADAPT.KEEP_NORMS": True, "SOLVER.BASE_LR": 0.01, "OUTPUT_DIR": tmp_path / "b"}
+    Run(config(watched)).train()
+    Run(config(watched, other)).train()
+    first, second = final(watched["OUTPUT_DIR"]), final(tmp_path / "b")
+    assert_same_tensors(first["health"]["reference"], second["health"]["reference"])
+
+
 def test_a_resumed_run_ends_like_an_unbroken_one(watched):
     cfg = config(watched, {"SOLVER.CHECKPOINT_PERIOD": 3})
     folder = watched["OUTPUT_DIR"]

@@ -1,14 +1,18 @@
+from collections import Counter
 from itertools import permutations
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from detectron2.utils.events import EventStorage
 from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
+from cgsa.data.samples import Sample
 from cgsa.engine.run import Run
 from cgsa.errors import UserError
 from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
+from cgsa.methods.cgsa.rare_classes import repeat_rare
 from cgsa.modeling.detector import Predictions
 from tests.helpers import COMMITTEE, config
 
@@ -88,6 +92,40 @@ def test_a_short_run_labels_only_what_it_will_see_three_times(adaptation, steps,
         trainer.run_step()
     assert len(trainer.method.labels) == labelled
     assert {"loss_class", "loss_box", "loss_rec", "loss_con"} <= trainer.storage.latest().keys()
+
+
+def test_renewed_norms_vote_whether_or_not_the_student_takes_them(adaptation):
+    def statistics(model):
+        return torch.cat([x for key, x in model.state_dict().items() if "running_" in key])
+
+    labels = []
+    for keep, images in [(True, 4), (False, 4), (True, 0)]:
+        norms = {"ADAPT.KEEP_NORMS": keep, "ADAPT.NORM_IMAGES": images, "SEED": 0}
+        run = Run(config(adaptation, COMMITTEE, norms))
+        trainer = run.build_trainer(run.cfg)
+        method, before = trainer.method, statistics(trainer.method.student)
+        with EventStorage() as trainer.storage:
+            for trainer.iter in range(2):
+                method.train()  # as after a picture of the slots
+                trainer.run_step()
+        for model in (method.student, method.deployed):
+            assert torch.equal(statistics(model), before) == keep
+        labels.append(method.labels[0].probabilities.tolist())
+    assert labels[0] == labels[1] != labels[2]
+
+
+@pytest.mark.parametrize("sureness", [1.0, 0.3])
+@pytest.mark.parametrize(("most", "repeats"), [(1, [1, 1]), (4, [3, 4]), (9, [3, 6])])
+def test_an_image_is_repeated_by_the_rarest_class_that_it_surely_holds(sureness, most, repeats):
+    def sample(name, *rows):
+        return Sample(name, np.zeros((len(rows), 4)), sureness * np.reshape(rows, (-1, 4)))
+
+    car, bus, tram = 0.9 * np.eye(4)[:3]
+    samples = [sample(f"car{number}", car, 0.3 * tram) for number in range(32)]
+    samples += [sample(f"bus{number}", car, bus) for number in range(4)]
+    samples += [sample("tram", tram), sample("empty")]
+    shown = Counter(one.file for one in repeat_rare(samples, most))
+    assert [shown[name] for name in ("car0", "empty", "bus0", "tram")] == [1, 1, *repeats]
 
 
 def test_a_model_that_finds_nothing_is_named_as_the_cause(adaptation):

@@ -17,8 +17,10 @@ from cgsa.errors import UserError
 from cgsa.methods.base import TrainingData, draw_scale, record_labels
 from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
 from cgsa.methods.cgsa.method import SourceFree
-from cgsa.methods.norm_statistics import reestimate_norms
+from cgsa.methods.cgsa.rare_classes import repeat_rare
+from cgsa.methods.norm_statistics import hold_norms, renews_norms, with_renewed_norms
 from cgsa.modeling.detector import Targets
+from cgsa.modeling.layers import switch_off_dropout
 
 LEAST_VISITS = 3  # a label costs more than a step on it, so short runs label only some images
 
@@ -26,10 +28,18 @@ LEAST_VISITS = 3  # a label costs more than a step on it, so short runs label on
 class CommitteeTeacher(SourceFree):
     @configurable
     def __init__(
-        self, *, committee_scales: Sequence[float], view: StudentView, **common: Any
+        self,
+        *,
+        committee_scales: Sequence[float],
+        view: StudentView,
+        keep_norms: bool,
+        max_repeats: int,
+        **common: Any,
     ) -> None:
         super().__init__(**common)
         self.committee_scales, self.view = committee_scales, view
+        self.keep_norms, self.max_repeats = keep_norms, max_repeats
+        switch_off_dropout(self.student)  # costly on a CPU, and the views are noise enough
         self.labels: dict[int, Opinion] = {}  # by index in `files`
 
     @classmethod
@@ -37,6 +47,8 @@ class CommitteeTeacher(SourceFree):
         return super().from_config(cfg, student, data) | {
             "committee_scales": cfg.ADAPT.COMMITTEE_SCALES,
             "view": StudentView.from_config(cfg),
+            "keep_norms": cfg.ADAPT.KEEP_NORMS,
+            "max_repeats": cfg.ADAPT.MAX_REPEATS,
         }
 
     @property
@@ -49,10 +61,12 @@ class CommitteeTeacher(SourceFree):
 
     def begin_phase(self, step: int) -> None:
         models = [self.deployed]
-        if reestimate_norms(self.student, self.data.unlabelled, self.norm_images):
-            models.append(self.student)
+        if renews_norms(self.student, self.norm_images):
+            models.append(with_renewed_norms(self.student, self.data.unlabelled, self.norm_images))
         self.labels = poll(committee(models, self.committee_scales), self.files)
-        self.deployed.load_state_dict(self.student.state_dict())
+        if not self.keep_norms:
+            for model in (self.student, self.deployed):
+                model.load_state_dict(models[-1].state_dict())
 
     def streams(self, step: int) -> dict[str, Stream]:
         files, floor = self.files, max(self.threshold.low, NEGLIGIBLE)
@@ -62,7 +76,7 @@ class CommitteeTeacher(SourceFree):
                 f"the model finds nothing over {floor:.2f} in {len(samples)} images: check that it "
                 "suits these images and their size, or lower ADAPT.THRESHOLD.HIGH and .LOW"
             )
-        return {"target": Stream(samples, self.view)}
+        return {"target": Stream(repeat_rare(samples, self.max_repeats), self.view)}
 
     def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
         entries, threshold = batch["target"], self.threshold.at(step, self.schedule)
@@ -73,6 +87,8 @@ class CommitteeTeacher(SourceFree):
         images = self.student.prepare(
             [entry["image"] for entry in entries], draw_scale(self.scales)
         )
+        if self.keep_norms:
+            hold_norms(self.student)
         output, slots = self.student.run(images, reconstruct=True)
         losses = output.losses | distillation_losses(output.heads, labels)
         losses["loss_class"] = losses["loss_class"] + touch_all_parameters(self.student)

@@ -1,0 +1,21 @@
+"""Showing the images of rare classes more often, so that a student does not forget them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cgsa.data.samples import Sample
+
+PRESENT = 0.5  # of the top score in all images, since detectors differ in how sure they get
+
+
+def repeat_rare(samples: Sequence[Sample], most: int) -> list[Sample]:
+    """Each by the square root of how much rarer its rarest class is than the commonest one.
+
+    The samples' classes are soft: a probability of each class for each box.
+    """
+    scores = np.stack([sample.classes.max(0, initial=0) for sample in samples])
+    present = scores > PRESENT * scores.max()
+    images = present.sum(0).clip(min=1)
+    repeats = (present * np.sqrt(images.max() / images)).max(1).round().clip(1, most)
+    return [one for one, count in zip(samples, repeats, strict=True) for _ in range(int(count))]
