@@ -79,8 +79,10 @@ def adapt(
     recipe.take_settings(cfg, settings)
     recipe.fit_batch(cfg, len(files), settings)
     recipe.fit_teacher(cfg, len(files), stored.settings.get("INPUT.SIZE", cfg.INPUT.SIZE)[0])
+    recipe.fit_shift(
+        cfg, len(files), lambda: norm_shift(_source_model(cfg, stored), files), settings
+    )
     recipe.fit_length(cfg, len(files), minutes, steps)
-    recipe.fit_shift(cfg, lambda: norm_shift(_source_model(cfg, stored), files), settings)
     if method == "cgsa" and not stored.has("hsa."):
         recipe.attach_slots(cfg, len(files), minutes)
     apply(cfg, settings)

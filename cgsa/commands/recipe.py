@@ -29,6 +29,8 @@ CPU_HEALTH_IMAGES = 48
 FROZEN_BACKBONE_RATE = 6e-5
 MILD_SHIFT = 25.0  # points of AP50
 COMMITTEE_EPOCHS = 16  # by then the student has learned its fixed labels
+MILD_EPOCHS = 3  # after that, rare classes fade and the others gain little
+REDUCED_VIEW = 0.75
 
 
 def absolute(location: Location) -> str:
@@ -84,8 +86,7 @@ def fit_length(cfg: CfgNode, images: int, minutes: float | None, steps: int | No
     if any(length is not None and not 0 < length < math.inf for length in (minutes, steps)):
         raise UserError("--minutes and --steps must be over 0")
     if minutes is None and steps is None:
-        wanted = round(cfg.SOLVER.EPOCHS * images / cfg.SOLVER.IMS_PER_BATCH)
-        steps = min(max(wanted, LEAST_STEPS), 20_000 if on_gpu(cfg) else 1500)
+        steps = min(_steps_for(cfg, cfg.SOLVER.EPOCHS, images), 20_000 if on_gpu(cfg) else 1500)
     cfg.SOLVER.MINUTES, cfg.SOLVER.MAX_ITER = float(minutes or 0), steps or 0
 
 
@@ -105,6 +106,8 @@ def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:
     headroom = trained_size / cfg.INPUT.SIZE[0]
     largest = min(max(headroom, 1.25), 2.0)
     scales = [round(max(0.75 * largest, 1.0), 2), round(largest, 2)]
+    if scales[0] == 1 and not _must_economise(cfg):  # objects may have grown as well as shrunk
+        scales.insert(0, REDUCED_VIEW)
     cfg.ADAPT.COMMITTEE_SCALES = cfg.HEALTH.SCALES = scales
     if cfg.ADAPT.TEACHER == "committee":
         if _must_economise(cfg):
@@ -114,7 +117,7 @@ def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:
         _fit_mean_teacher(cfg, headroom)
 
 
-def fit_shift(cfg: CfgNode, measure: Callable[[], float], settings: Settings) -> None:
+def fit_shift(cfg: CfgNode, images: int, measure: Callable[[], float], settings: Settings) -> None:
     """Features that still serve are left alone: changing them costs rare classes the most."""
     if cfg.ADAPT.TEACHER != "committee" or not cfg.ADAPT.NORM_IMAGES or _is_large(cfg):
         return
@@ -125,6 +128,13 @@ def fit_shift(cfg: CfgNode, measure: Callable[[], float], settings: Settings) ->
         logger.info("The shift is %.0f of 100, so the backbone and the norms %s", shift, fate)
     if cfg.ADAPT.KEEP_NORMS:
         cfg.SOLVER.BACKBONE_LR_FACTOR = 0.0
+        if "SOLVER.EPOCHS" not in settings:
+            cfg.SOLVER.EPOCHS = MILD_EPOCHS
+        cfg.SOLVER.MAX_TIMED_ITER = _steps_for(cfg, cfg.SOLVER.EPOCHS, images)
+
+
+def _steps_for(cfg: CfgNode, epochs: float, images: int) -> int:
+    return max(round(epochs * images / cfg.SOLVER.IMS_PER_BATCH), LEAST_STEPS)
 
 
 def _economise(cfg: CfgNode) -> None:
@@ -135,9 +145,8 @@ def _economise(cfg: CfgNode) -> None:
 
 
 def _fit_committee(cfg: CfgNode, images: int) -> None:
-    batch = cfg.SOLVER.IMS_PER_BATCH
-    cfg.SOLVER.BASE_LR *= min(batch / FULL_RATE_BATCH, 1)
-    cfg.SOLVER.MAX_TIMED_ITER = max(round(COMMITTEE_EPOCHS * images / batch), LEAST_STEPS)
+    cfg.SOLVER.BASE_LR *= min(cfg.SOLVER.IMS_PER_BATCH / FULL_RATE_BATCH, 1)
+    cfg.SOLVER.MAX_TIMED_ITER = _steps_for(cfg, COMMITTEE_EPOCHS, images)
     cfg.INPUT.STRONG.JITTER = 0.0  # the student is to learn the target's colours
     cfg.MODEL.EVERY_CLASS_OF_QUERY = True  # soft labels both need and teach second choices
     if cfg.INPUT.KEEP_ASPECT:  # crops of all shapes would have to be padded to one

@@ -48,8 +48,25 @@ def test_a_gpu_or_a_backbone_with_live_norms_gets_the_whole_recipe(settings):
 )
 def test_only_a_mild_shift_leaves_the_backbone_and_the_norms_alone(settings, shift, kept):
     cfg = fitted({"MODEL.BACKBONE.FREEZE_NORM": False} | settings, 360)
-    recipe.fit_shift(cfg, lambda: shift or pytest.fail("there is no need to measure"), settings)
+    recipe.fit_shift(cfg, IMAGES, lambda: shift or pytest.fail("no need to measure"), settings)
     assert cfg.ADAPT.KEEP_NORMS == (cfg.SOLVER.BACKBONE_LR_FACTOR == 0) == kept
+
+
+@pytest.mark.parametrize(
+    ("settings", "shift", "untimed", "timed"),
+    [({}, 10, 3, 3), ({}, 40, 10, 16), ({"SOLVER.EPOCHS": 7}, 10, 7, 7)],
+)
+def test_a_mild_shift_shortens_the_run(settings, shift, untimed, timed):
+    settings = settings | {"MODEL.BACKBONE.FREEZE_NORM": False, "SOLVER.IMS_PER_BATCH": 10}
+    cfg = fitted(settings, 360)
+    recipe.fit_shift(cfg, IMAGES, lambda: shift, settings)
+    recipe.fit_length(cfg, IMAGES, None, None)
+    assert (untimed * 100, timed * 100) == (cfg.SOLVER.MAX_ITER, cfg.SOLVER.MAX_TIMED_ITER)
+
+
+def test_a_model_at_its_own_size_also_looks_at_smaller_images():
+    cfg = fitted({"MODEL.BACKBONE.FREEZE_NORM": False}, 360)
+    assert cfg.ADAPT.COMMITTEE_SCALES == cfg.HEALTH.SCALES == [0.75, 1.0, 1.25]
 
 
 def test_the_rate_and_the_length_follow_the_batch_that_the_user_gives():
