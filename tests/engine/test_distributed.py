@@ -8,6 +8,7 @@ import torch
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
+from cgsa.demo.scenes import write_scenes
 from cgsa.engine.launch import launch
 from cgsa.engine.run import Run
 from cgsa.engine.testing import evaluate_only
@@ -54,11 +55,11 @@ def test_ranks_stay_identical_when_one_has_no_pseudo_label_or_a_bad_gradient(
 
 
 @pytest.mark.parametrize("machines", [1, 2])
-def test_two_ranks_from_the_command_line_score_like_one(adaptation, scenes, machines):
-    """Seven images do not divide between two ranks."""
+def test_two_ranks_from_the_command_line_score_like_one(adaptation, tmp_path, machines):
+    """Seven images do not divide between two ranks. Clear ones, on which the source scores too."""
     settings = adaptation | {
         **(COMMITTEE if machines == 1 else {}),
-        "DATASETS.TEST": scenes.fog,
+        "DATASETS.TEST": write_scenes(tmp_path / "clear", 7, foggy=False, seed=1),
         "MODEL.DEVICE": "cpu",
         "SOLVER.IMS_PER_BATCH": 4,
         "SOLVER.ACCUMULATE": 2,
