@@ -35,6 +35,7 @@ def _add_model(cfg: CfgNode) -> None:
     model.CLASS_NAMES = []  # of the class head; empty: from the training labels, else from WEIGHTS
     model.KEEP_CLASSES = []  # detect and learn only these; empty: all
     model.EVERY_CLASS_OF_QUERY = False  # a softmax detector also reports a query's other classes
+    model.DUPLICATE_IOU = 1.0  # a query that overlaps a surer one of its class by more scores 0
     model.PRETRAINED = True  # download the timm backbone and the ViT unless WEIGHTS holds them
     # Or build_timm_feature_backbone, or build_vgg16_backbone.
     model.BACKBONE.NAME = "build_resnet_vd_backbone"

@@ -31,6 +31,7 @@ MILD_SHIFT = 25.0  # points of AP50
 COMMITTEE_EPOCHS = 16  # by then the student has learned its fixed labels
 MILD_EPOCHS = 3  # after that, rare classes fade and the others gain little
 REDUCED_VIEW = 0.75
+DUPLICATE_IOU = 0.7
 
 
 def absolute(location: Location) -> str:
@@ -149,6 +150,7 @@ def _fit_committee(cfg: CfgNode, images: int) -> None:
     cfg.SOLVER.MAX_TIMED_ITER = _steps_for(cfg, COMMITTEE_EPOCHS, images)
     cfg.INPUT.STRONG.JITTER = 0.0  # the student is to learn the target's colours
     cfg.MODEL.EVERY_CLASS_OF_QUERY = True  # soft labels both need and teach second choices
+    cfg.MODEL.DUPLICATE_IOU = DUPLICATE_IOU  # they also let two queries share an object
     if cfg.INPUT.KEEP_ASPECT:  # crops of all shapes would have to be padded to one
         cfg.INPUT.SOURCE.ZOOM_OUT = cfg.INPUT.SOURCE.IOU_CROP = 0.0
         cfg.INPUT.SOURCE.SHAKE = 1.0

@@ -1,5 +1,6 @@
 """Asking models what they see in images, at several sizes and in the mirror."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -26,8 +27,10 @@ class Member:
 
     def __call__(self, batch: Inputs) -> list[Opinion]:
         images = [entry["image"].flip(-1) if self.mirrored else entry["image"] for entry in batch]
-        with evaluating(self.model):
-            outputs = self.model([{"image": image} for image in images], self.scale)
+        model = copy.copy(self.model)  # shares the weights
+        model.duplicate_iou = 1.0  # duplicates show a model's doubt, which health must see
+        with evaluating(model):
+            outputs = model([{"image": image} for image in images], self.scale)
         opinions = []
         for image, output in zip(images, outputs, strict=True):
             found = Detections.from_instances(output["instances"])

@@ -34,6 +34,7 @@ class DetectionModel(nn.Module, ABC):
     """Owns its class names, resize rule and precision. Images come in at any size, as RGB."""
 
     head_rows: Tensor  # the row of the class head behind each of `class_names`
+    duplicate_iou = 1.0  # for query-based detectors, which have no NMS of their own
 
     def __init__(
         self,

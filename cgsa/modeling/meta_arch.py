@@ -13,6 +13,7 @@ from cgsa.errors import check_choice
 from cgsa.geometry import cxcywh_to_xyxy
 from cgsa.modeling.base import DetectionModel, Found
 from cgsa.modeling.detector import Detector, DetectorOutput, Targets
+from cgsa.modeling.duplicates import silence_duplicates
 from cgsa.modeling.rtdetr.model import RTDETR
 from cgsa.modeling.slots.fusion import QueryFusion
 from cgsa.modeling.slots.hierarchy import GuidedSlotHierarchy, SlotHierarchy, Slots
@@ -44,12 +45,14 @@ class SlotAwareDetector(DetectionModel):
         detector: Detector,
         hsa: HSA | None = None,
         every_class: bool = False,
+        duplicate_iou: float = 1.0,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         self.detector = detector
         self.hsa = hsa
         self.one_class_per_query = detector.exclusive_classes and not every_class
+        self.duplicate_iou = duplicate_iou
         if hsa is not None:
             self.fusion = QueryFusion(
                 slots=hsa.hierarchy.num_slots,
@@ -71,6 +74,7 @@ class SlotAwareDetector(DetectionModel):
             "detector": detector,
             "hsa": hsa,
             "every_class": cfg.MODEL.EVERY_CLASS_OF_QUERY,
+            "duplicate_iou": cfg.MODEL.DUPLICATE_IOU,
         }
 
     @property
@@ -105,7 +109,7 @@ class SlotAwareDetector(DetectionModel):
         return self.best_detections(self.run(images)[0]).unbind()
 
     def best_detections(self, output: DetectorOutput) -> Found:
-        """Of a whole batch. There is no NMS."""
+        """Of a whole batch."""
         if self.one_class_per_query:
             scores, classes = output.probabilities.max(-1)
             scores, queries = scores.topk(min(self.max_detections, scores.shape[1]))
@@ -115,7 +119,8 @@ class SlotAwareDetector(DetectionModel):
             scores, pairs = scores.topk(min(self.max_detections, scores.shape[1]))
             queries, classes = pairs // len(self.class_names), pairs % len(self.class_names)
         boxes = output.boxes.gather(1, queries[..., None].expand(-1, -1, 4))
-        return Found(cxcywh_to_xyxy(boxes), scores, classes)
+        found = Found(cxcywh_to_xyxy(boxes), scores, classes)
+        return silence_duplicates(found, self.duplicate_iou) if self.duplicate_iou < 1 else found
 
 
 def _build_detector(cfg: CfgNode) -> Detector:

@@ -5,8 +5,10 @@ from detectron2.structures import Boxes, Instances
 from PIL import Image
 from torch import nn
 
+import cgsa
 from cgsa.committee.opinion import Opinion, merge
-from cgsa.committee.polling import committee, poll
+from cgsa.committee.polling import committee, look, poll
+from cgsa.data.images import find_images
 from cgsa.errors import UserError
 from tests.data.trees import write
 
@@ -80,3 +82,11 @@ def test_mirrored_views_come_back_to_the_image_and_broken_files_are_left_out(pat
 def test_a_blind_member_does_not_make_the_labels_timid(patch):
     members = committee([FindsTheBrightPatch(0.0), FindsTheBrightPatch(0.9)], [1.0, 1.25])
     np.testing.assert_allclose(poll(members, [patch])[0].probabilities, [[0, 0.9]], rtol=1e-6)
+
+
+def test_members_see_the_duplicates_that_a_model_silences(source, scenes):
+    model, files = cgsa.load(source).model, find_images(scenes.fog_images)[:1]
+    plain = look(model, files)[0]
+    model.duplicate_iou = 0.01
+    np.testing.assert_array_equal(look(model, files)[0].boxes, plain.boxes)
+    assert len(plain.boxes) > 1 and model.duplicate_iou == 0.01
