@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from cgsa.modeling.base import DetectionModel
+from cgsa.modeling.fcos.model import CoarsestLevels
 from cgsa.modeling.layers import FoldableConv
 from cgsa.modeling.slots.attention import SlotAttention
 from cgsa.precision import compute_dtype
@@ -28,11 +29,11 @@ def _fold(module: nn.Module) -> None:
 
 
 def _cast(module: nn.Module, dtype: torch.dtype) -> None:
-    # Subclasses, such as Fp32Linear, and slot attention compute in fp32.
+    # Subclasses, such as Fp32Linear, and the two modules named below compute in fp32.
     if type(module) is nn.Conv2d:
         module.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     elif type(module) is nn.Linear:
         module.to(dtype)
-    elif not isinstance(module, SlotAttention):
+    elif not isinstance(module, SlotAttention | CoarsestLevels):
         for child in module.children():
             _cast(child, dtype)

@@ -18,6 +18,7 @@ from cgsa.modeling.base import Found
 from cgsa.modeling.fcos.head import DensePredictions
 from cgsa.modeling.fcos.loss import BACKGROUND, assign, fcos_losses
 from cgsa.modeling.fcos.model import DropoutFCOS
+from cgsa.precision import autocast
 from tests.helpers import (
     ROOT,
     SHORT,
@@ -271,3 +272,16 @@ def test_a_short_run_mines_only_the_images_it_will_see_and_lowers_its_rate(ssal,
         assert {sample.file for sample in method.streams(step)["target"].items} == mined
     full = run.cfg.SSAL.ROUND_LR_FACTORS[2] * method.schedule.rate_factor(4)
     assert method.rate_factor(4) == pytest.approx(full / 4)
+
+
+def test_bf16_gradients_are_right_where_the_pyramid_is_one_cell_wide():
+    torch.manual_seed(0)
+    model, images = tiny_model(TINY_FCOS), [torch.rand(3, 96, 64) for _ in range(4)]
+    gradients = []
+    for precision in ("fp32", "bf16"):
+        with autocast(precision, model.device):
+            coarsest = model.features(images)[-1].float()
+        weight = model.pyramid.top_block.p7.weight
+        gradients += torch.autograd.grad(coarsest.square().sum(), weight)
+    exact, rounded = gradients
+    assert (rounded - exact).norm() < 0.2 * exact.norm()

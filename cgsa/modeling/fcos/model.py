@@ -17,8 +17,17 @@ from cgsa.geometry import COARSEST_STRIDE
 from cgsa.modeling.base import DetectionModel, Found
 from cgsa.modeling.fcos.head import DensePredictions, FCOSHead, corners
 from cgsa.modeling.fcos.loss import fcos_losses
+from cgsa.precision import full_precision
 
 IMAGENET_MEAN = 0.45  # as padding, this is near zero once a backbone has normalised it
+
+
+class CoarsestLevels(LastLevelP6P7):
+    """P6 and P7 in fp32: on a CPU, a strided bf16 convolution fails on a map one cell wide."""
+
+    def forward(self, p5: Tensor) -> list[Tensor]:
+        with full_precision(p5.device):
+            return [level.to(p5.dtype) for level in super().forward(p5.float())]
 
 
 @META_ARCH_REGISTRY.register()
@@ -45,7 +54,7 @@ class DropoutFCOS(DetectionModel):
         node, backbone = cfg.MODEL.FCOS, build_backbone(cfg)
         if cfg.MODEL.HSA.ENABLED:
             raise UserError("FCOS has no queries for slots to act on: set MODEL.HSA.ENABLED False")
-        coarsest = LastLevelP6P7(node.WIDTH, node.WIDTH, "p5")
+        coarsest = CoarsestLevels(node.WIDTH, node.WIDTH, "p5")
         classes = len(cfg.MODEL.CLASS_NAMES)
         return super().from_config(cfg) | {
             "pyramid": FPN(backbone, list(backbone.output_shape()), node.WIDTH, top_block=coarsest),
