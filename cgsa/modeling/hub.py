@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 import yaml
 from detectron2.config import CfgNode, configurable
+from packaging.version import Version
 from torch import Tensor, nn
 
 from cgsa.distributed import touch_all_parameters
@@ -165,7 +166,8 @@ def _loss_in_fp32(
     # Their matchers raise on NaN, where the trainer would rather skip the step.
     if not (total := logits.sum() + boxes.sum()).isfinite():
         return total, {}, None
-    # Some releases leave the denoising queries in the last layer's predictions.
-    logits, boxes = logits[:, -queries:].float(), boxes[:, -queries:].float()
+    # Earlier releases would score the denoising queries as if they were the last layer's own.
+    if Version(import_transformers().__version__) < Version("5.18"):
+        logits, boxes = logits[:, -queries:], boxes[:, -queries:]
     with full_precision(logits.device):
-        return loss(logits, labels, device, boxes, *args, **kwargs)
+        return loss(logits.float(), labels, device, boxes.float(), *args, **kwargs)
