@@ -3,7 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python>=3.13,<3.15  # the newest that Detectron2 is built for
   - detectron2=0.6=cpu*
   - defusedxml
   - jinja2

@@ -1,5 +1,6 @@
 """Adapt an object detector to a new domain with unlabelled images."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["adapt", "add_cgsa_config", "evaluate", "export", "load", "predict", "train"]
+
+# Importing Detectron2 scripts two functions of fvcore that we never call.
+warnings.filterwarnings("ignore", "`torch.jit.script` is", FutureWarning)
 
 _HOMES = {"add_cgsa_config": "cgsa.config", "load": "cgsa.predictor"}
 

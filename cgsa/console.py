@@ -4,13 +4,10 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from detectron2.utils import comm
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-
-T = TypeVar("T")
 
 # File and class names are users' text, never markup.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -60,6 +57,6 @@ def progress_bar() -> Progress:
     )
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     with progress_bar() as bar:
         yield from bar.track(items, total=total, description=description)

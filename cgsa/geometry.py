@@ -1,6 +1,7 @@
 """Resize rules and box arithmetic, shared by the loaders and the models."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -36,7 +37,7 @@ class ResizeRule:
         fitted = torch.sym_min(
             (side * short + least // 2) // least, (side * long + most // 2) // most
         )
-        return torch.sym_max(fitted, COARSEST_STRIDE)
+        return cast(int, torch.sym_max(fitted, COARSEST_STRIDE))
 
     def __call__(self, images: Tensor, scale: float = 1.0) -> Tensor:
         height, width = images.shape[-2:]

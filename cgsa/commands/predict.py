@@ -91,9 +91,9 @@ class _Job:
     def detect(
         self, entries: Iterator[dict[str, Any]]
     ) -> Iterator[tuple[dict[str, Any], Detections]]:
-        while batch := list(itertools.islice(entries, BATCH)):
+        for batch in itertools.batched(entries, BATCH, strict=False):
             with torch.no_grad():
-                outputs = self.model(batch)
+                outputs = self.model(list(batch))
             for entry, output in zip(batch, outputs, strict=True):
                 yield entry, Detections.from_instances(output["instances"])
 

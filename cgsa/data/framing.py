@@ -59,8 +59,8 @@ class Window:
             holds = (_centres_inside(boxes, crops) & (iou >= overlap)).any(1)
             stretch = sizes[:, 0] / sizes[:, 1] * self.height / self.width
             for trial in np.flatnonzero(holds & (stretch >= 0.5) & (stretch <= 2))[:1]:
-                (left, top), (width, height) = origins[trial], sizes[trial]
-                return Window(int(left), int(top), int(width), int(height), self.flipped)
+                left, top, width, height = map(int, np.append(origins[trial], sizes[trial]))
+                return Window(left, top, width, height, self.flipped)
         return self
 
     def render(self, image: Tensor, size: tuple[int, int]) -> Tensor:

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from detectron2.utils import comm
 
@@ -12,8 +12,6 @@ from cgsa.console import track
 from cgsa.data.images import UnreadableImageError, read_image
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 def image_batches(
@@ -41,7 +39,7 @@ def image_batches(
                 yield batch
 
 
-def map_images(
+def map_images[T](
     function: Callable[[list[dict[str, Any]]], Iterable[T]],
     files: Sequence[str],
     size: int,

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -76,6 +77,8 @@ def prefetch(elements: Any, indices: Sequence[int], workers: int) -> Iterator[An
         batch_size=None,
         sampler=indices,
         num_workers=workers,
+        # The default of Python 3.14 would run a caller's script again in every worker.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         collate_fn=_unchanged,
         worker_init_fn=_leave_signals_to_parent,
         generator=torch.Generator(),  # or the loader would draw from the model's generator

@@ -57,4 +57,5 @@ def training_samples(dataset: Dataset, class_names: Sequence[str]) -> list[Sampl
 
 def spread(files: Sequence[str], count: int) -> list[str]:
     """A fixed random choice, since neighbours in name are often frames of one scene."""
-    return [files[index] for index in np.random.default_rng(0).permutation(len(files))[:count]]
+    order = np.random.default_rng(0).permutation(len(files))
+    return [files[index] for index in order[:count].tolist()]

@@ -64,7 +64,7 @@ class Scene:
     def _fill(self, box: Box, part: tuple[float, float, float, float], colour: list[int]) -> None:
         """`part` is left, top, right and bottom as shares of the box."""
         x, y, width, height = box
-        left, top, right, bottom = np.rint(np.multiply(part, [width, height] * 2)).astype(int)
+        left, top, right, bottom = np.rint(np.array(part) * ([width, height] * 2)).astype(int)
         self.pixels[max(y + top, 0) : y + bottom, max(x + left, 0) : x + right] = colour
 
     def _draw_street(self) -> None:
@@ -75,7 +75,7 @@ class Scene:
             height = int(self.random.integers(8, HORIZON))
             house = (left, HORIZON - height, int(self.random.integers(14, 30)), height)
             self._fill(house, (0, 0, 1, 1), self._colour(90, 170))
-            for top in np.arange(0.15, 0.9, 7 / height):
+            for top in np.arange(0.15, 0.9, 7 / height).tolist():
                 self._fill(house, (0.2, top, 0.8, top + 2 / height), [70, 60, 50])
         lane = int(self.random.integers(80, 110))
         for left in range(int(self.random.integers(20)), WIDTH, 32):

@@ -86,7 +86,7 @@ class Scorer:
         if not self.labels:
             raise UserError(f"{name} has no object of the model's classes, so it cannot be scored")
         if left_out := [
-            names[at] for at in self.label_of_class if at >= 0 and at not in self.labels
+            names[at] for at in self.label_of_class.tolist() if at >= 0 and at not in self.labels
         ]:
             logger.info(
                 "Not in the mean, for want of objects or by convention: %s", some(left_out, 100)

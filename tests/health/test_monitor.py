@@ -87,7 +87,8 @@ def test_the_same_committee_judges_whatever_the_student_does(watched, tmp_path):
     assert_same_tensors(first["health"]["reference"], second["health"]["reference"])
 
 
-def test_a_resumed_run_ends_like_an_unbroken_one(watched):
+def test_a_resumed_run_ends_like_an_unbroken_one(watched, monkeypatch):
+    monkeypatch.setattr("cgsa.health.monitor.has_collapsed", lambda _: False)  # to reach step 3
     cfg = config(watched, {"SOLVER.CHECKPOINT_PERIOD": 3})
     folder = watched["OUTPUT_DIR"]
     Run(cfg).train()
