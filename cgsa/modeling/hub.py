@@ -50,7 +50,10 @@ class HubDetector(Detector):
         self.feature_width = model.model.backbone.intermediate_channel_sizes[-2:][0]
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
-        model.loss_function = partial(_loss_in_fp32, model.loss_function, self.num_queries)
+        # Earlier releases would score the denoising queries as if they were the last layer's own.
+        drops_denoising = Version(import_transformers().__version__) >= Version("5.18")
+        queries = slice(None) if drops_denoising else slice(-self.num_queries, None)
+        model.loss_function = partial(_loss_in_fp32, model.loss_function, queries)
         tune_hub_model(model)
 
     @classmethod
@@ -155,7 +158,7 @@ class HubDetector(Detector):
 
 def _loss_in_fp32(
     loss: Callable[..., Any],
-    queries: int,
+    queries: slice,
     logits: Tensor,
     labels: object,
     device: torch.device,
@@ -166,8 +169,6 @@ def _loss_in_fp32(
     # Their matchers raise on NaN, where the trainer would rather skip the step.
     if not (total := logits.sum() + boxes.sum()).isfinite():
         return total, {}, None
-    # Earlier releases would score the denoising queries as if they were the last layer's own.
-    if Version(import_transformers().__version__) < Version("5.18"):
-        logits, boxes = logits[:, -queries:], boxes[:, -queries:]
+    logits, boxes = logits[:, queries].float(), boxes[:, queries].float()
     with full_precision(logits.device):
-        return loss(logits.float(), labels, device, boxes.float(), *args, **kwargs)
+        return loss(logits, labels, device, boxes, *args, **kwargs)
