@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 SLOT_PREFIXES = ("hsa.", "fusion.")
 # Published files lack these, and a new model's values are right.
-_DERIVED = ("num_batches_tracked", "start_noise")
+_DERIVED = ("num_batches_tracked", "start_noise", "duplicate_share")
 # Tensors with a row for each class, and perhaps a last one for background or padding.
 _PER_CLASS = re.compile(r"class_head|class_embed|score_head|class_labels_classifier")
 

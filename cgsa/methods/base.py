@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cgsa.data.loader import Batch, Stream
 from cgsa.data.samples import Sample
-from cgsa.modeling import DetectionModel
+from cgsa.modeling import DetectionModel, SlotAwareDetector
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ class Method(nn.Module, ABC):
         self.student = student
         self.data = data
         self.schedule = schedule
+        if isinstance(student, SlotAwareDetector):
+            student.duplicate_share.zero_()  # only learning from soft labels earns one
 
     @classmethod
     def from_config(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.structures import Instances
@@ -13,7 +14,7 @@ from cgsa.errors import check_choice
 from cgsa.geometry import cxcywh_to_xyxy
 from cgsa.modeling.base import DetectionModel, Found
 from cgsa.modeling.detector import Detector, DetectorOutput, Targets
-from cgsa.modeling.duplicates import silence_duplicates
+from cgsa.modeling.duplicates import merge_duplicates
 from cgsa.modeling.rtdetr.model import RTDETR
 from cgsa.modeling.slots.fusion import QueryFusion
 from cgsa.modeling.slots.hierarchy import GuidedSlotHierarchy, SlotHierarchy, Slots
@@ -38,6 +39,8 @@ class HSA(nn.Module):
 
 @META_ARCH_REGISTRY.register()
 class SlotAwareDetector(DetectionModel):
+    duplicate_share: Tensor  # how much silenced duplicates add to a score; it goes with the weights
+
     @configurable
     def __init__(
         self,
@@ -53,6 +56,8 @@ class SlotAwareDetector(DetectionModel):
         self.hsa = hsa
         self.one_class_per_query = detector.exclusive_classes and not every_class
         self.duplicate_iou = duplicate_iou
+        self.register_buffer("duplicate_share", torch.zeros(()))
+        self.register_load_state_dict_pre_hook(_default_duplicate_share)
         if hsa is not None:
             self.fusion = QueryFusion(
                 slots=hsa.hierarchy.num_slots,
@@ -120,7 +125,14 @@ class SlotAwareDetector(DetectionModel):
             queries, classes = pairs // len(self.class_names), pairs % len(self.class_names)
         boxes = output.boxes.gather(1, queries[..., None].expand(-1, -1, 4))
         found = Found(cxcywh_to_xyxy(boxes), scores, classes)
-        return silence_duplicates(found, self.duplicate_iou) if self.duplicate_iou < 1 else found
+        if self.duplicate_iou < 1:
+            return merge_duplicates(found, self.duplicate_iou, self.duplicate_share)
+        return found
+
+
+def _default_duplicate_share(model: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Not every checkpoint has one."""
+    state.setdefault(f"{prefix}duplicate_share", torch.zeros(()))
 
 
 def _build_detector(cfg: CfgNode) -> Detector:

@@ -33,14 +33,16 @@ def test_onnx_matches_pytorch_at_any_batch_and_size(source, tmp_path):
     assert_onnx_matches(source, tmp_path / "model.onnx")
 
 
-def test_an_adapted_model_silences_duplicates_when_loaded_and_in_onnx(source, scenes, tmp_path):
+def test_an_adapted_model_merges_duplicates_when_loaded_and_in_onnx(
+    source, scenes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cgsa.methods.cgsa.committee_teacher.CALIBRATION_STEPS", 1)
+    merging = {"MODEL.DUPLICATE_IOU": 0.3, "ADAPT.THRESHOLD.LOW": 0.01}
+    last_student = {"HEALTH.ENABLED": False, "EMA.MOMENTUM": 0}
     out = cgsa.adapt(
-        model=source,
-        images=scenes.fog_images,
-        output=tmp_path / "out",
-        steps=2,
-        settings={"MODEL.DUPLICATE_IOU": 0.3, "ADAPT.THRESHOLD.LOW": 0.01},
+        source, scenes.fog_images, tmp_path / "out", steps=2, settings=merging | last_student
     )
+    assert cgsa.load(out).model.duplicate_share == 1
     picture = np.zeros((64, 96, 3), np.uint8)
     assert cgsa.load(source)(picture).scores.all() and not cgsa.load(out)(picture).scores.all()
     assert_onnx_matches(out, tmp_path / "model.onnx")

@@ -8,20 +8,21 @@ import torch.nn.functional as F
 from detectron2.utils.events import EventStorage
 from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
+from cgsa.committee.opinion import Opinion
 from cgsa.data.samples import Sample
 from cgsa.engine.run import Run
 from cgsa.errors import UserError
 from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
-from cgsa.methods.cgsa.rare_classes import repeat_rare
+from cgsa.methods.cgsa.rare_classes import class_weights, repeat_rare
 from cgsa.modeling.detector import Predictions
-from tests.helpers import COMMITTEE, config
+from tests.helpers import COMMITTEE, config, final
 
 
 def random_boxes(*shape):
     return 0.2 + 0.3 * torch.rand(*shape, 4)
 
 
-def literal_loss(logits, boxes, labels):
+def literal_loss(logits, boxes, labels, weights):
     """Of one head on one image, trying every pairing."""
 
     def parts(queries):
@@ -39,16 +40,17 @@ def literal_loss(logits, boxes, labels):
     _, earned, entropy, box_loss = min(
         pairings, key=lambda one: one[3] - 2 * (one[0] * logits.sigmoid()).sum()
     )
-    return (earned.maximum(logits.detach().sigmoid()) * entropy).sum() + box_loss
+    return (earned.maximum(logits.detach().sigmoid()) * entropy).sum(0) @ weights + box_loss
 
 
 @pytest.mark.parametrize("counts", [(3, 1), (0, 2), (0, 0)])
 def test_the_loss_and_its_gradient_equal_a_literal_search(counts):
     logits, boxes = torch.randn(2, 2, 4, 3).requires_grad_(), random_boxes(2, 2, 4).requires_grad_()
     labels = [SoftLabels(random_boxes(count), torch.rand(count, 3)) for count in counts]
-    ours = sum(distillation_losses(Predictions(logits, boxes), labels).values())
+    weights = torch.tensor([0.5, 1, 4])
+    ours = sum(distillation_losses(Predictions(logits, boxes), labels, weights).values())
     literal = sum(
-        literal_loss(logits[head, image], boxes[head, image], labels[image])
+        literal_loss(logits[head, image], boxes[head, image], labels[image], weights)
         for head in range(2)
         for image in range(2)
     ) / max(sum(one.probabilities.amax(1).sum() for one in labels), 1)
@@ -56,13 +58,14 @@ def test_the_loss_and_its_gradient_equal_a_literal_search(counts):
     torch.testing.assert_close(*(torch.autograd.grad(x, [logits, boxes]) for x in (ours, literal)))
 
 
-def test_a_doubtful_label_is_learned_as_doubtful():
+def test_a_doubtful_label_is_learned_as_doubtful_whatever_its_class_weighs():
     logits, boxes = torch.zeros(1, 1, 2, 2, requires_grad=True), random_boxes(1, 1, 2)
     labels = [SoftLabels(boxes[0, 0, :1], torch.tensor([[0.3, 0.15]]))]
     optimizer = torch.optim.Adam([logits], 0.1)
     for _ in range(300):
         optimizer.zero_grad()
-        distillation_losses(Predictions(logits, boxes), labels)["loss_class"].backward()
+        heads = Predictions(logits, boxes)
+        distillation_losses(heads, labels, torch.tensor([1.0, 4]))["loss_class"].backward()
         optimizer.step()
     expected = torch.tensor([[0.3, 0.15], [0, 0]])
     torch.testing.assert_close(logits[0, 0].sigmoid(), expected, atol=0.03, rtol=0)
@@ -79,7 +82,7 @@ def test_a_query_earns_its_score_by_placing_the_box(width, score):
     for _ in range(300):
         optimizer.zero_grad()
         heads = Predictions(logits, boxes.view(1, 1, 1, 4))
-        distillation_losses(heads, labels)["loss_class"].backward()
+        distillation_losses(heads, labels, torch.ones(1))["loss_class"].backward()
         optimizer.step()
     assert logits.sigmoid().item() == pytest.approx(score, abs=0.03)
 
@@ -126,6 +129,41 @@ def test_an_image_is_repeated_by_the_rarest_class_that_it_surely_holds(sureness,
     samples += [sample("tram", tram), sample("empty")]
     shown = Counter(one.file for one in repeat_rare(samples, most))
     assert [shown[name] for name in ("car0", "empty", "bus0", "tram")] == [1, 1, *repeats]
+
+
+@pytest.mark.parametrize("sureness", [1.0, 0.3])
+def test_a_rare_class_weighs_more_and_an_absent_one_no_more_than_four_times(sureness):
+    def label(*classes):
+        return Opinion(np.zeros((len(classes), 4)), sureness * np.eye(4)[list(classes)])
+
+    labels = [label(*[0] * 30, 1, 2), label(), label(*[0] * 6, 1, 1, 1)]
+    weights = class_weights(labels)
+    assert weights / weights[0] == pytest.approx([1, 3, 4, 4])
+    assert weights @ [36, 4, 1, 0] == pytest.approx(41)
+
+
+def test_duplicates_count_only_as_far_as_a_model_has_learned_soft_labels(adaptation, tmp_path):
+    def share_after(folder, *layers):
+        last_student = {"HEALTH.ENABLED": False, "EMA.MOMENTUM": 0, "OUTPUT_DIR": folder}
+        Run(config(adaptation, *layers, last_student)).train()
+        return final(folder)["model"]["duplicate_share"].item()
+
+    assert share_after(tmp_path / "soft", COMMITTEE) == pytest.approx(0.03)
+    assert share_after(tmp_path / "hard", {"MODEL.WEIGHTS": tmp_path / "soft"}) == 0
+
+
+def test_a_checkpoint_without_a_duplicate_share_resumes(adaptation):
+    def without_share(state):
+        if not isinstance(state, dict):
+            return state
+        return {k: without_share(v) for k, v in state.items() if "duplicate_share" not in str(k)}
+
+    cfg, folder = config(adaptation, COMMITTEE), adaptation["OUTPUT_DIR"]
+    Run(cfg).train()
+    torch.save(without_share(final(folder)), folder / "model_final.pth")
+    cfg.SOLVER.MAX_ITER += 1
+    Run(cfg, resume=True, may_extend=True).train()
+    assert final(folder)["iteration"] == 4
 
 
 def test_a_model_that_finds_nothing_is_named_as_the_cause(adaptation):

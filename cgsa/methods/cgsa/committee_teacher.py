@@ -17,15 +17,19 @@ from cgsa.errors import UserError
 from cgsa.methods.base import TrainingData, draw_scale, record_labels
 from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
 from cgsa.methods.cgsa.method import SourceFree
-from cgsa.methods.cgsa.rare_classes import repeat_rare
+from cgsa.methods.cgsa.rare_classes import class_weights, repeat_rare
 from cgsa.methods.norm_statistics import hold_norms, renews_norms, with_renewed_norms
 from cgsa.modeling.detector import Targets
 from cgsa.modeling.layers import switch_off_dropout
 
 LEAST_VISITS = 3  # a label costs more than a step on it, so short runs label only some images
+CALIBRATION_STEPS = 100  # until then, duplicates repeat an object's score more than they split it
+CLASS_LOSS_WEIGHT = 3.0  # a score near its label pulls ever less, while a box pulls as hard as ever
 
 
 class CommitteeTeacher(SourceFree):
+    class_weights: Tensor
+
     @configurable
     def __init__(
         self,
@@ -76,6 +80,8 @@ class CommitteeTeacher(SourceFree):
                 f"the model finds nothing over {floor:.2f} in {len(samples)} images: check that it "
                 "suits these images and their size, or lower ADAPT.THRESHOLD.HIGH and .LOW"
             )
+        weights = CLASS_LOSS_WEIGHT * class_weights(self.labels.values())
+        self.class_weights = torch.as_tensor(weights, device=self.student.device)
         return {"target": Stream(repeat_rare(samples, self.max_repeats), self.view)}
 
     def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
@@ -90,9 +96,13 @@ class CommitteeTeacher(SourceFree):
         if self.keep_norms:
             hold_norms(self.student)
         output, slots = self.student.run(images, reconstruct=True)
-        losses = output.losses | distillation_losses(output.heads, labels)
+        losses = output.losses | distillation_losses(output.heads, labels, self.class_weights)
         losses["loss_class"] = losses["loss_class"] + touch_all_parameters(self.student)
         return losses | self.contrast_losses(output, slots, threshold)
+
+    def after_step(self, step: int) -> None:
+        self.student.duplicate_share.fill_(min(step / CALIBRATION_STEPS, 1))
+        super().after_step(step)
 
     def _soft_labels(self, entry: dict[str, Any], threshold: float) -> SoftLabels:
         targets = Targets.from_instances(entry["instances"].to(self.student.device))

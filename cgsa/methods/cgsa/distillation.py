@@ -26,8 +26,13 @@ class SoftLabels(NamedTuple):
     probabilities: Tensor  # (T, C)
 
 
-def distillation_losses(heads: Predictions, labels: Sequence[SoftLabels]) -> dict[str, Tensor]:
-    """Each label draws one query of each head to its probabilities; the others go to zero."""
+def distillation_losses(
+    heads: Predictions, labels: Sequence[SoftLabels], class_weights: Tensor
+) -> dict[str, Tensor]:
+    """Each label draws one query of each head to its probabilities; the others go to zero.
+
+    A class's weight holds for its objects and its background alike, so it does not bias scores.
+    """
     boxes, probabilities = (
         torch.nn.utils.rnn.pad_sequence(list(parts), batch_first=True)
         for parts in zip(*labels, strict=True)
@@ -47,7 +52,7 @@ def distillation_losses(heads: Predictions, labels: Sequence[SoftLabels]) -> dic
         wanted = torch.zeros_like(heads.logits)
         wanted[queries] = earned[:, None] * probabilities[targets]
         # The many scores that are near zero, and should be, must not drown the rest.
-        weight = wanted.maximum(heads.logits.detach().sigmoid())
+        weight = class_weights * wanted.maximum(heads.logits.detach().sigmoid())
         losses = {
             "loss_class": F.binary_cross_entropy_with_logits(
                 heads.logits, wanted, weight, reduction="sum"
