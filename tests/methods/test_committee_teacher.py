@@ -142,13 +142,24 @@ def test_a_rare_class_weighs_more_and_an_absent_one_no_more_than_four_times(sure
     assert weights @ [36, 4, 1, 0] == pytest.approx(41)
 
 
+@pytest.mark.parametrize("mild", [True, False])
+def test_classes_are_weighed_only_under_a_mild_shift(adaptation, mild):
+    run = Run(config(adaptation, COMMITTEE, {"ADAPT.KEEP_NORMS": mild}))
+    run.train()
+    method = run.trainer.method
+    expected = 3 * class_weights(method.labels.values()) if mild else 1
+    assert method.class_weights.numpy() == pytest.approx(expected)
+
+
 def test_duplicates_count_only_as_far_as_a_model_has_learned_soft_labels(adaptation, tmp_path):
     def share_after(folder, *layers):
         last_student = {"HEALTH.ENABLED": False, "EMA.MOMENTUM": 0, "OUTPUT_DIR": folder}
         Run(config(adaptation, *layers, last_student)).train()
         return final(folder)["model"]["duplicate_share"].item()
 
-    assert share_after(tmp_path / "soft", COMMITTEE) == pytest.approx(0.03)
+    mild = {"ADAPT.KEEP_NORMS": True}
+    assert share_after(tmp_path / "soft", COMMITTEE, mild) == pytest.approx(0.03)
+    assert share_after(tmp_path / "far", COMMITTEE) == 0
     assert share_after(tmp_path / "hard", {"MODEL.WEIGHTS": tmp_path / "soft"}) == 0
 
 

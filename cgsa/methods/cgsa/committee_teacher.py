@@ -43,6 +43,8 @@ class CommitteeTeacher(SourceFree):
         super().__init__(**common)
         self.committee_scales, self.view = committee_scales, view
         self.keep_norms, self.max_repeats = keep_norms, max_repeats
+        ones = torch.ones(len(self.student.class_names), device=self.student.device)
+        self.register_buffer("class_weights", ones, persistent=False)
         switch_off_dropout(self.student)  # costly on a CPU, and the views are noise enough
         self.labels: dict[int, Opinion] = {}  # by index in `files`
 
@@ -80,8 +82,9 @@ class CommitteeTeacher(SourceFree):
                 f"the model finds nothing over {floor:.2f} in {len(samples)} images: check that it "
                 "suits these images and their size, or lower ADAPT.THRESHOLD.HIGH and .LOW"
             )
-        weights = CLASS_LOSS_WEIGHT * class_weights(self.labels.values())
-        self.class_weights = torch.as_tensor(weights, device=self.student.device)
+        if self.keep_norms:  # under a mild shift the boxes are good, and scores are what is left
+            weights = CLASS_LOSS_WEIGHT * class_weights(self.labels.values())
+            self.class_weights.copy_(torch.from_numpy(weights))
         return {"target": Stream(repeat_rare(samples, self.max_repeats), self.view)}
 
     def forward(self, batch: Batch, step: int) -> dict[str, Tensor]:
@@ -101,7 +104,8 @@ class CommitteeTeacher(SourceFree):
         return losses | self.contrast_losses(output, slots, threshold)
 
     def after_step(self, step: int) -> None:
-        self.student.duplicate_share.fill_(min(step / CALIBRATION_STEPS, 1))
+        if self.keep_norms:  # under a large shift, adding duplicates up has brought nothing
+            self.student.duplicate_share.fill_(min(step / CALIBRATION_STEPS, 1))
         super().after_step(step)
 
     def _soft_labels(self, entry: dict[str, Any], threshold: float) -> SoftLabels:
