@@ -9,7 +9,7 @@ from cgsa.modeling.base import Found
 def merge_duplicates(found: Found, iou: float, share: Tensor) -> Found:
     """A batch's detections that overlap a better one of their class go last, with a score of 0.
 
-    At a `share` of 1 the better one scores the chance that any of them is right; at 0, as before.
+    At a `share` of 1 the better one scores the chance that any of them is right, at 0 its own.
     """
     boxes, scores, classes = found
     overlaps = iou_and_giou(boxes[:, :, None], boxes[:, None])[0]

@@ -37,7 +37,7 @@ def test_an_adapted_model_merges_duplicates_when_loaded_and_in_onnx(
     source, scenes, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("cgsa.methods.cgsa.committee_teacher.CALIBRATION_STEPS", 1)
-    merging = {"MODEL.DUPLICATE_IOU": 0.3, "ADAPT.THRESHOLD.LOW": 0.01}
+    merging = {"MODEL.DUPLICATE_IOU": 0.01, "ADAPT.THRESHOLD.LOW": 0.01}
     last_student = {"HEALTH.ENABLED": False, "EMA.MOMENTUM": 0, "ADAPT.KEEP_NORMS": True}
     out = cgsa.adapt(
         source, scenes.fog_images, tmp_path / "out", steps=2, settings=merging | last_student
