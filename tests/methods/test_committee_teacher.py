@@ -160,7 +160,9 @@ def test_duplicates_count_only_as_far_as_a_model_has_learned_soft_labels(adaptat
     mild = {"ADAPT.KEEP_NORMS": True}
     assert share_after(tmp_path / "soft", COMMITTEE, mild) == pytest.approx(0.03)
     assert share_after(tmp_path / "far", COMMITTEE) == 0
-    assert share_after(tmp_path / "hard", {"MODEL.WEIGHTS": tmp_path / "soft"}) == 0
+    again = {"MODEL.WEIGHTS": tmp_path / "soft"}
+    assert share_after(tmp_path / "hard", again) == 0
+    assert share_after(tmp_path / "old_norms", COMMITTEE, again, {"ADAPT.NORM_IMAGES": 0}) == 0
 
 
 def test_a_checkpoint_without_a_duplicate_share_resumes(adaptation):

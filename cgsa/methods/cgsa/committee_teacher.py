@@ -70,7 +70,7 @@ class CommitteeTeacher(SourceFree):
         if renews_norms(self.student, self.norm_images):
             models.append(with_renewed_norms(self.student, self.data.unlabelled, self.norm_images))
         self.labels = poll(committee(models, self.committee_scales), self.files)
-        if not self.keep_norms:
+        if len(models) > 1 and not self.keep_norms:
             for model in (self.student, self.deployed):
                 model.load_state_dict(models[-1].state_dict())
 
