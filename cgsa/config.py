@@ -36,6 +36,7 @@ def _add_model(cfg: CfgNode) -> None:
     model.KEEP_CLASSES = []  # detect and learn only these; empty: all
     model.EVERY_CLASS_OF_QUERY = False  # a softmax detector also reports a query's other classes
     model.DUPLICATE_IOU = 1.0  # a query that overlaps a surer one of its class by more scores 0
+    model.REFINE_BOXES = False  # a small head corrects a single-scale hub model's boxes
     model.PRETRAINED = True  # download the timm backbone and the ViT unless WEIGHTS holds them
     # Or build_timm_feature_backbone, or build_vgg16_backbone.
     model.BACKBONE.NAME = "build_resnet_vd_backbone"
@@ -159,6 +160,7 @@ def _add_training(cfg: CfgNode) -> None:
     node.BASE_LR = 1e-4
     node.BACKBONE_LR_FACTOR = 0.1  # 0 also spares its backward pass
     node.HSA_LR_FACTOR = 0.1
+    node.REFINER_LR_FACTOR = 1.0
     node.BIAS_LR_FACTOR = 1.0
     node.WEIGHT_DECAY = 1e-4
     node.WEIGHT_DECAY_NORM = 0.0

@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 COARSEST_STRIDE = 32
+L1_WEIGHT, GIOU_WEIGHT = 5.0, 2.0  # those of all the DETR family
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,12 @@ def iou_and_giou(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tenso
     hull = _area(first_high.maximum(second_high) - first_low.minimum(second_low))
     iou = shared / union.clamp(min=1e-12)
     return iou, iou - (hull - union) / hull.clamp(min=1e-12)
+
+
+def overlap_and_error(found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU and box loss of (cx, cy, w, h) boxes that broadcast against each other."""
+    iou, giou = iou_and_giou(cxcywh_to_xyxy(found), cxcywh_to_xyxy(wanted))
+    return iou, L1_WEIGHT * (found - wanted).abs().sum(-1) + GIOU_WEIGHT * (1 - giou)
 
 
 def _area(sides: Tensor) -> Tensor:

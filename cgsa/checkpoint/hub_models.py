@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import yaml
 
+from cgsa.checkpoint.loading import REFINER_PREFIX
 from cgsa.checkpoint.original_rtdetr import describe_rtdetr, fusion_renames
 from cgsa.checkpoint.stored import Renames, StoredModel, our_keys, rename
 from cgsa.errors import UserError, some
@@ -138,11 +139,12 @@ def save_as_hub_model(stored: StoredModel, folder: Path) -> None:
     settings = stored.settings
     if not settings.get("MODEL.HUB_CONFIG"):
         raise UserError(f"{stored.name} did not come from a `transformers` model")
-    if stored.has("hsa."):
-        raise UserError(
-            f"{stored.name} has slots, which `transformers` has no place for: "
-            "export to ONNX, or adapt with --method mean-teacher"
-        )
+    for prefix, part in [("hsa.", "slots"), (REFINER_PREFIX, "a box refiner")]:
+        if stored.has(prefix):
+            raise UserError(
+                f"{stored.name} has {part}, which `transformers` has no place for: "
+                "export to ONNX, or adapt with --method committee"
+            )
     model = create_hub_model(settings["MODEL.HUB_CONFIG"], settings["MODEL.CLASS_NAMES"])
     state = model.state_dict()
     keys = our_keys(state, RENAMES[settings["MODEL.DETECTOR"]], stored.name)

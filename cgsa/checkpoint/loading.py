@@ -13,6 +13,7 @@ from cgsa.names import match_names
 logger = logging.getLogger(__name__)
 
 SLOT_PREFIXES = ("hsa.", "fusion.")
+REFINER_PREFIX = "detector.refiner."
 # Published files lack these, and a new model's values are right.
 _DERIVED = ("num_batches_tracked", "start_noise", "duplicate_share")
 # Tensors with a row for each class, and perhaps a last one for background or padding.

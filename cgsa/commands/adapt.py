@@ -83,8 +83,10 @@ def adapt(
         cfg, len(files), lambda: norm_shift(_source_model(cfg, stored), files), settings
     )
     recipe.fit_length(cfg, len(files), minutes, steps)
-    if method == "cgsa" and not stored.has("hsa."):
-        recipe.attach_slots(cfg, len(files), minutes)
+    if method == "cgsa":
+        recipe.attach_refiner(cfg)
+        if not stored.has("hsa."):
+            recipe.attach_slots(cfg, len(files), minutes)
     apply(cfg, settings)
 
     run = Run(cfg, resume=True, stored=stored, started=started)

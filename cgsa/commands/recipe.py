@@ -12,6 +12,7 @@ from detectron2.config import CfgNode
 from cgsa.data.catalog import IMAGE_ROOT_MARK
 from cgsa.engine.checks import check_model_config
 from cgsa.errors import UserError
+from cgsa.modeling.hub import can_refine
 from cgsa.settings import Settings, apply, default_config, shipped_settings
 
 logger = logging.getLogger(__name__)
@@ -100,6 +101,13 @@ def attach_slots(cfg: CfgNode, images: int, minutes: float | None) -> None:
         cfg.MODEL.HSA.FINE_TOKEN_SHARE = share
     else:
         apply(cfg, shipped_settings("fast_slots.yaml"))
+
+
+def attach_refiner(cfg: CfgNode) -> None:
+    """Only a much enlarged view gives boxes that are better than the model's own."""
+    enlarged = max(cfg.ADAPT.COMMITTEE_SCALES) >= LARGEST_TEACHER_SCALE
+    if cfg.ADAPT.TEACHER == "committee" and enlarged and can_refine(cfg):
+        cfg.MODEL.REFINE_BOXES = True
 
 
 def fit_teacher(cfg: CfgNode, images: int, trained_size: int) -> None:

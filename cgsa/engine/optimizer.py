@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from cgsa.methods import Method
+from cgsa.modeling.refiner import BoxRefiner
 
 _NORMS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
 
@@ -19,6 +20,9 @@ def build_optimizer(cfg: CfgNode, method: Method) -> torch.optim.Optimizer:
     )
     if (hsa := getattr(method.student, "hsa", None)) is not None:
         factors |= dict.fromkeys(hsa.parameters(), solver.HSA_LR_FACTOR)
+    for module in method.student.modules():
+        if isinstance(module, BoxRefiner):
+            factors |= dict.fromkeys(module.parameters(), solver.REFINER_LR_FACTOR)
 
     groups = defaultdict(list)
     for name, parameter in method.named_parameters():

@@ -12,6 +12,8 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
+from cgsa.modeling.refiner import Refine, refinement_loss
+
 # From each image's unpadded stride-16 backbone map to (B, Q, D) offsets for the content queries.
 QueryOffsets = Callable[[Sequence[Tensor]], Tensor]
 
@@ -55,8 +57,17 @@ class DetectorOutput:
     queries: Tensor  # (B, Q, D) of the last decoder layer
     probabilities: Tensor  # (B, Q, C), without a background column
     boxes: Tensor  # (B, Q, 4): (cx, cy, w, h) as shares of the image
-    heads: Predictions  # all that can be supervised; the last is the one above
+    heads: Predictions  # all that can be supervised; the last is the one above, unrefined
     losses: dict[str, Tensor] = field(default_factory=dict)  # weighted; the same keys every step
+    refine: Refine | None = None  # what made `boxes` of the last head's
+
+    def refiner_losses(
+        self, label_boxes: Sequence[Tensor], label_scores: Sequence[Tensor]
+    ) -> dict[str, Tensor]:
+        if self.refine is None:
+            return {}
+        found = self.heads.boxes[-1], self.probabilities.amax(-1)
+        return {"loss_refine": refinement_loss(self.refine, *found, label_boxes, label_scores)}
 
 
 class Detector(nn.Module, ABC):

@@ -1,7 +1,7 @@
 """DETR-family models from `transformers`, behind the detector interface."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,10 +17,21 @@ from cgsa.errors import UserError
 from cgsa.hub import import_transformers
 from cgsa.modeling.detector import Detector, DetectorOutput, Predictions, QueryOffsets, Targets
 from cgsa.modeling.hub_tuning import tune_hub_model
+from cgsa.modeling.refiner import BoxRefiner
 from cgsa.precision import full_precision
 
 MODEL_TYPES = ("detr", "conditional_detr", "deformable_detr", "d_fine", "rt_detr", "rt_detr_v2")
 EARLIER_LAYERS = 2  # of DETR's decoder, which learn through the heads that it shares
+FINE_LEVEL = -3  # of the backbone's maps: stride 8
+
+
+def can_refine(cfg: CfgNode) -> bool:
+    """Whether a model's backbone gives a fine map that its queries do not see."""
+    if not cfg.MODEL.HUB_CONFIG:
+        return False
+    config = yaml.safe_load(cfg.MODEL.HUB_CONFIG)["config"]
+    single_scale = config["model_type"] in ("detr", "conditional_detr")
+    return single_scale and len(config["backbone_config"]["out_indices"]) >= -FINE_LEVEL
 
 
 def create_hub_model(description: str, class_names: Sequence[str]) -> Any:
@@ -39,7 +50,9 @@ class HubDetector(Detector):
     std: Tensor
 
     @configurable
-    def __init__(self, *, model: Any, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self, *, model: Any, mean: Sequence[float], std: Sequence[float], refine: bool = False
+    ) -> None:
         super().__init__()
         self.model = model
         config = model.config
@@ -47,7 +60,9 @@ class HubDetector(Detector):
         self.num_queries = config.two_stage_num_proposals if two_stage else config.num_queries
         self.query_width = config.d_model
         self.exclusive_classes = config.model_type == "detr"
-        self.feature_width = model.model.backbone.intermediate_channel_sizes[-2:][0]
+        widths = model.model.backbone.intermediate_channel_sizes
+        self.feature_width = widths[-2:][0]
+        self.refiner = BoxRefiner(widths[FINE_LEVEL]) if refine else None
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
         # Earlier releases would score the denoising queries as if they were the last layer's own.
@@ -66,6 +81,7 @@ class HubDetector(Detector):
             "model": create_hub_model(cfg.MODEL.HUB_CONFIG, cfg.MODEL.CLASS_NAMES),
             "mean": preprocessor["image_mean"] if normalised else [0.0] * 3,
             "std": preprocessor["image_std"] if normalised else [1.0] * 3,
+            "refine": cfg.MODEL.REFINE_BOXES,
         }
 
     @property
@@ -83,7 +99,11 @@ class HubDetector(Detector):
         if targets is not None:
             labels = [{"class_labels": one.classes, "boxes": one.boxes} for one in targets]
         layered = self.exclusive_classes and self.training and targets is None
-        with self._adding(query_offsets, images):
+        levels: list[tuple[Tensor, Tensor]] = []  # the backbone's maps, with their masks
+        with (
+            self.pretrained_backbone.register_forward_hook(lambda *call: levels.extend(call[2])),
+            self._adding(query_offsets, images, levels),
+        ):
             result = self.model(
                 pixel_values=pixels, pixel_mask=mask, labels=labels, output_hidden_states=layered
             )
@@ -99,9 +119,15 @@ class HubDetector(Detector):
         if (proposed := getattr(result, "enc_topk_logits", None)) is not None:
             heads = Predictions(proposed.float()[None], result.enc_topk_bboxes[None]).then(heads)
         output = DetectorOutput(queries, probabilities, boxes, heads)
+        if self.refiner is not None:
+            sizes = torch.stack([mask[:, 0].sum(1), mask[:, :, 0].sum(1)], 1)
+            output.refine = refine = self.refiner(levels[FINE_LEVEL][0], sizes)
+            output.boxes = refine(boxes)
         if targets is not None:
             # These models skip some parameters when there is no box.
             output.losses["loss_detection"] = result.loss + touch_all_parameters(self)
+            certain = [one.boxes.new_ones(len(one)) for one in targets]
+            output.losses |= output.refiner_losses([one.boxes for one in targets], certain)
         return output
 
     def _probabilities(self, logits: Tensor) -> Tensor:
@@ -127,33 +153,27 @@ class HubDetector(Detector):
             mask = torch.stack([pad(torch.ones_like(image[0])) for image in images])
         return pixels.contiguous(memory_format=torch.channels_last), mask
 
-    @contextmanager
     def _adding(
-        self, query_offsets: QueryOffsets | None, images: Tensor | Sequence[Tensor]
-    ) -> Iterator[None]:
-        """Hooks take the backbone's map out of the model and put the offsets into it."""
+        self,
+        query_offsets: QueryOffsets | None,
+        images: Tensor | Sequence[Tensor],
+        levels: Sequence[tuple[Tensor, Tensor]],
+    ) -> AbstractContextManager[object]:
+        """A hook puts the offsets into the decoder. By then the backbone has filled `levels`."""
         if query_offsets is None:
-            yield
-            return
-        offsets = []
-
-        def take_features(module: nn.Module, args: object, levels: Any) -> None:
-            features, mask = levels[-2:][0]
-            if not isinstance(images, Tensor):
-                sizes = zip(mask[:, :, 0].sum(1), mask[:, 0].sum(1), strict=True)
-                features = [one[:, :h, :w] for one, (h, w) in zip(features, sizes, strict=True)]
-            offsets.append(query_offsets(features))
+            return nullcontext()
 
         def add_offsets(module: nn.Module, args: object, kwargs: dict[str, Any]) -> None:
+            padded, mask = levels[-2:][0]
+            features: Any = padded
+            if not isinstance(images, Tensor):
+                sizes = zip(mask[:, :, 0].sum(1), mask[:, 0].sum(1), strict=True)
+                features = [one[:, :h, :w] for one, (h, w) in zip(padded, sizes, strict=True)]
             content = kwargs["inputs_embeds"]
             denoising = content.shape[1] - self.num_queries
-            kwargs["inputs_embeds"] = content + F.pad(offsets.pop(), [0, 0, denoising, 0])
+            kwargs["inputs_embeds"] = content + F.pad(query_offsets(features), [0, 0, denoising, 0])
 
-        with (
-            self.pretrained_backbone.register_forward_hook(take_features),
-            self.model.model.decoder.register_forward_pre_hook(add_offsets, with_kwargs=True),
-        ):
-            yield
+        return self.model.model.decoder.register_forward_pre_hook(add_offsets, with_kwargs=True)
 
 
 def _loss_in_fp32(

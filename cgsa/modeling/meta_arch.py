@@ -10,11 +10,12 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
-from cgsa.errors import check_choice
+from cgsa.errors import UserError, check_choice
 from cgsa.geometry import cxcywh_to_xyxy
 from cgsa.modeling.base import DetectionModel, Found
 from cgsa.modeling.detector import Detector, DetectorOutput, Targets
 from cgsa.modeling.duplicates import merge_duplicates
+from cgsa.modeling.hub import HubDetector, can_refine
 from cgsa.modeling.rtdetr.model import RTDETR
 from cgsa.modeling.slots.fusion import QueryFusion
 from cgsa.modeling.slots.hierarchy import GuidedSlotHierarchy, SlotHierarchy, Slots
@@ -137,8 +138,8 @@ def _default_duplicate_share(model: nn.Module, state: dict[str, Any], prefix: st
 
 def _build_detector(cfg: CfgNode) -> Detector:
     check_choice("MODEL.DETECTOR", cfg.MODEL.DETECTOR, ["rtdetr", "hub"])
-    if cfg.MODEL.DETECTOR == "rtdetr":
-        return RTDETR(cfg)
-    from cgsa.modeling.hub import HubDetector
-
-    return HubDetector(cfg)
+    if cfg.MODEL.REFINE_BOXES and not can_refine(cfg):
+        raise UserError(
+            "MODEL.REFINE_BOXES needs DETR or Conditional DETR, with 3 or more backbone maps"
+        )
+    return RTDETR(cfg) if cfg.MODEL.DETECTOR == "rtdetr" else HubDetector(cfg)

@@ -101,6 +101,9 @@ class CommitteeTeacher(SourceFree):
         output, slots = self.student.run(images, reconstruct=True)
         losses = output.losses | distillation_losses(output.heads, labels, self.class_weights)
         losses["loss_class"] = losses["loss_class"] + touch_all_parameters(self.student)
+        losses |= output.refiner_losses(
+            [one.boxes for one in labels], [one.probabilities.amax(1) for one in labels]
+        )
         return losses | self.contrast_losses(output, slots, threshold)
 
     def after_step(self, step: int) -> None:

@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cgsa.distributed import mean_over_ranks
-from cgsa.geometry import cxcywh_to_xyxy, iou_and_giou
+from cgsa.geometry import overlap_and_error
 from cgsa.modeling.detector import Predictions
 from cgsa.modeling.rtdetr.matcher import assign
 from cgsa.precision import full_precision
 
-CLASS_COST, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0  # those of all the DETR family
+CLASS_COST = 2.0  # that of all the DETR family
 MISSED_IOU, FOUND_IOU = 0.2, 0.7  # between these, a query earns more and more of its label's score
 
 
@@ -41,12 +41,12 @@ def distillation_losses(
     with full_precision(boxes.device):
         with torch.no_grad():
             # Logits in place of probabilities would pair a sure query with a label far away.
-            _, errors = _overlap_and_error(heads.boxes[:, :, :, None], boxes[:, None])
+            _, errors = overlap_and_error(heads.boxes[:, :, :, None], boxes[:, None])
             costs = scores[:, None] * errors
             costs -= CLASS_COST * heads.logits.sigmoid() @ probabilities.mT
         matches = assign(costs, [len(one.boxes) for one in labels])
         queries, targets = matches[:3], (matches.image, matches.target)
-        iou, errors = _overlap_and_error(heads.boxes[queries], boxes[targets])
+        iou, errors = overlap_and_error(heads.boxes[queries], boxes[targets])
         # A student that cannot place an object as its teacher did should not be as sure of it.
         earned = ((iou.detach() - MISSED_IOU) / (FOUND_IOU - MISSED_IOU)).clamp(0, 1)
         wanted = torch.zeros_like(heads.logits)
@@ -61,8 +61,3 @@ def distillation_losses(
         }
     count = mean_over_ranks(scores.sum()).clamp(min=1)
     return {name: loss / count for name, loss in losses.items()}
-
-
-def _overlap_and_error(found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    iou, giou = iou_and_giou(cxcywh_to_xyxy(found), cxcywh_to_xyxy(wanted))
-    return iou, L1_WEIGHT * (found - wanted).abs().sum(-1) + GIOU_WEIGHT * (1 - giou)
