@@ -72,7 +72,7 @@ class StartingWeights:
             if stored.has("hsa.") and not cfg.MODEL.HSA.ENABLED:
                 logger.warning("HSA is off, so the slots of %s are left out", stored.name)
                 state = {k: v for k, v in state.items() if not k.startswith(SLOT_PREFIXES)}
-            fresh = [*(() if stored.has("hsa.") else SLOT_PREFIXES)]
+            fresh = [] if stored.has("hsa.") else list(SLOT_PREFIXES)
             if not stored.has(REFINER_PREFIX):
                 fresh.append(REFINER_PREFIX)
             load_strictly(model, state, stored.name, fresh)

@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from cgsa.methods import Method
+from cgsa.modeling.meta_arch import HSA
 from cgsa.modeling.refiner import BoxRefiner
 
 _NORMS = (nn.modules.batchnorm._BatchNorm, nn.LayerNorm, nn.GroupNorm)
@@ -18,10 +19,10 @@ def build_optimizer(cfg: CfgNode, method: Method) -> torch.optim.Optimizer:
     factors = dict.fromkeys(
         method.student.pretrained_backbone.parameters(), solver.BACKBONE_LR_FACTOR
     )
-    if (hsa := getattr(method.student, "hsa", None)) is not None:
-        factors |= dict.fromkeys(hsa.parameters(), solver.HSA_LR_FACTOR)
     for module in method.student.modules():
-        if isinstance(module, BoxRefiner):
+        if isinstance(module, HSA):
+            factors |= dict.fromkeys(module.parameters(), solver.HSA_LR_FACTOR)
+        elif isinstance(module, BoxRefiner):
             factors |= dict.fromkeys(module.parameters(), solver.REFINER_LR_FACTOR)
 
     groups = defaultdict(list)

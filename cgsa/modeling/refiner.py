@@ -1,6 +1,6 @@
 """Not in the paper: a closer look at each box, for detectors that see only a stride-32 map.
 
-B images, N boxes, T labels of an image. Boxes are (cx, cy, w, h) as shares of the image.
+B images, N boxes. Boxes are (cx, cy, w, h) as shares of the image.
 """
 
 from collections.abc import Sequence
