@@ -83,11 +83,11 @@ def adapt(
         cfg, len(files), lambda: norm_shift(_source_model(cfg, stored), files), settings
     )
     recipe.fit_length(cfg, len(files), minutes, steps)
-    if method == "cgsa":
-        recipe.attach_refiner(cfg)
-        if not stored.has("hsa."):
-            recipe.attach_slots(cfg, len(files), minutes)
+    if method == "cgsa" and not stored.has("hsa."):
+        recipe.attach_slots(cfg, len(files), minutes)
     apply(cfg, settings)
+    if method == "cgsa" and "MODEL.REFINE_BOXES" not in settings:
+        recipe.attach_refiner(cfg)  # last, since it follows the committee that will really teach
 
     run = Run(cfg, resume=True, stored=stored, started=started)
     allowed = 60 * SURVEY_SHARE * (minutes or 20)

@@ -45,14 +45,21 @@ def test_a_detector_that_sees_fine_maps_takes_no_refiner(family, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "method", "refined"),
-    [(40, "cgsa", True), (None, "cgsa", False), (40, "committee", False)],
+    ("size", "method", "settings", "refined"),
+    [
+        (40, "cgsa", {}, True),
+        (None, "cgsa", {}, False),
+        (40, "committee", {}, False),
+        (40, "cgsa", {"MODEL.REFINE_BOXES": False}, False),
+        (40, "cgsa", {"ADAPT.COMMITTEE_SCALES": "[1.0]"}, False),
+        (None, "cgsa", {"ADAPT.COMMITTEE_SCALES": "[1.5]"}, True),
+    ],
 )
-def test_the_default_refines_a_detr_that_runs_well_under_its_size(
-    size, method, refined, scenes, tmp_path
+def test_the_default_refines_a_detr_whose_committee_sees_much_more(
+    size, method, settings, refined, scenes, tmp_path
 ):
     save_hub_model("detr", tmp_path / "hub")
-    job = {"steps": 2, "size": size, "method": method, "settings": SETTINGS}
+    job = {"steps": 2, "size": size, "method": method, "settings": SETTINGS | settings}
     out = cgsa.adapt(tmp_path / "hub", scenes.fog_images, tmp_path / "out", **job)
     state = read_model(str(out)).state
     assert (LAST_LAYER in state and bool(state[LAST_LAYER].any())) == refined
