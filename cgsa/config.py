@@ -37,6 +37,7 @@ def _add_model(cfg: CfgNode) -> None:
     model.EVERY_CLASS_OF_QUERY = False  # a softmax detector also reports a query's other classes
     model.DUPLICATE_IOU = 1.0  # a query that overlaps a surer one of its class by more scores 0
     model.REFINE_BOXES = False  # a small head corrects a single-scale hub model's boxes
+    model.LENS = False  # enlarge where small objects are, and shrink the rest; a committee aims it
     model.PRETRAINED = True  # download the timm backbone and the ViT unless WEIGHTS holds them
     # Or build_timm_feature_backbone, or build_vgg16_backbone.
     model.BACKBONE.NAME = "build_resnet_vd_backbone"

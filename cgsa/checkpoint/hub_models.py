@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import yaml
 
-from cgsa.checkpoint.loading import REFINER_PREFIX
+from cgsa.checkpoint.loading import LENS_PREFIX, REFINER_PREFIX
 from cgsa.checkpoint.original_rtdetr import describe_rtdetr, fusion_renames
 from cgsa.checkpoint.stored import Renames, StoredModel, our_keys, rename
 from cgsa.errors import UserError, some
@@ -139,7 +139,8 @@ def save_as_hub_model(stored: StoredModel, folder: Path) -> None:
     settings = stored.settings
     if not settings.get("MODEL.HUB_CONFIG"):
         raise UserError(f"{stored.name} did not come from a `transformers` model")
-    for prefix, part in [("hsa.", "slots"), (REFINER_PREFIX, "a box refiner")]:
+    parts = {"hsa.": "slots", REFINER_PREFIX: "a box refiner", LENS_PREFIX: "a lens"}
+    for prefix, part in parts.items():
         if stored.has(prefix):
             raise UserError(
                 f"{stored.name} has {part}, which `transformers` has no place for: "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
-from cgsa.checkpoint.loading import REFINER_PREFIX, SLOT_PREFIXES, load_strictly, with_classes
+from cgsa.checkpoint.loading import ADD_ONS, SLOT_PREFIXES, load_strictly, with_classes
 from cgsa.checkpoint.reading import read_model
 from cgsa.checkpoint.stored import StoredModel, count_numbered
 from cgsa.errors import UserError
@@ -50,7 +50,8 @@ class StartingWeights:
             node.CLASS_NAMES = known.get("MODEL.CLASS_NAMES", [])
             node.KEEP_CLASSES = node.KEEP_CLASSES or known.get("MODEL.KEEP_CLASSES", [])
         node.HUB_CONFIG = node.HUB_CONFIG or known.get("MODEL.HUB_CONFIG", "")
-        node.REFINE_BOXES |= known.get("MODEL.REFINE_BOXES", False)
+        for setting in ADD_ONS:
+            node[setting] |= known.get(f"MODEL.{setting}", False)
         node.RTDETR.DISCRETE_SAMPLING |= known.get("MODEL.RTDETR.DISCRETE_SAMPLING", False)
         of_slots = self.slots.settings if self.slots else known
         if not of_slots.get("MODEL.HSA.ENABLED"):
@@ -64,7 +65,7 @@ class StartingWeights:
             )
 
     def build(self, cfg: CfgNode, *, new_classes: bool = False) -> DetectionModel:
-        """A model to train. Slots or a refiner that no file brings start with no effect."""
+        """A model to train. Slots and add-ons that no file brings start with no effect."""
         model = build_model(cfg)
         stored = self.model
         if stored is not None:
@@ -73,8 +74,7 @@ class StartingWeights:
                 logger.warning("HSA is off, so the slots of %s are left out", stored.name)
                 state = {k: v for k, v in state.items() if not k.startswith(SLOT_PREFIXES)}
             fresh = [] if stored.has("hsa.") else list(SLOT_PREFIXES)
-            if not stored.has(REFINER_PREFIX):
-                fresh.append(REFINER_PREFIX)
+            fresh += [prefix for prefix in ADD_ONS.values() if not stored.has(prefix)]
             load_strictly(model, state, stored.name, fresh)
         if self.slots is not None:
             levels = "hsa.hierarchy.levels"
@@ -97,7 +97,8 @@ class StartingWeights:
 def build_trained_model(cfg: CfgNode, stored: StoredModel) -> DetectionModel:
     """A model to run: every weight must come from the file, and every stored one be used."""
     StartingWeights.from_config(cfg, stored).complete(cfg)
-    cfg.MODEL.REFINE_BOXES = stored.has(REFINER_PREFIX)
+    for setting, prefix in ADD_ONS.items():
+        cfg.MODEL[setting] = stored.has(prefix)
     model = build_model(cfg)
     state = with_classes(stored, model, cfg.MODEL.CLASS_NAMES, allow_new=False)
     load_strictly(model, state, stored.name)

@@ -13,7 +13,9 @@ from cgsa.names import match_names
 logger = logging.getLogger(__name__)
 
 SLOT_PREFIXES = ("hsa.", "fusion.")
-REFINER_PREFIX = "detector.refiner."
+REFINER_PREFIX, LENS_PREFIX = "detector.refiner.", "lens."
+# Parts that a trained model can gain, by the setting that adds each.
+ADD_ONS = {"REFINE_BOXES": REFINER_PREFIX, "LENS": LENS_PREFIX}
 # Published files lack these, and a new model's values are right.
 _DERIVED = ("num_batches_tracked", "start_noise", "duplicate_share")
 # Tensors with a row for each class, and perhaps a last one for background or padding.

@@ -86,8 +86,8 @@ def adapt(
     if method == "cgsa" and not stored.has("hsa."):
         recipe.attach_slots(cfg, len(files), minutes)
     apply(cfg, settings)
-    if method == "cgsa" and "MODEL.REFINE_BOXES" not in settings:
-        recipe.attach_refiner(cfg)  # last, since it follows the committee that will really teach
+    if method == "cgsa":  # last, since they follow the committee that will really teach
+        recipe.attach_add_ons(cfg, settings)
 
     run = Run(cfg, resume=True, stored=stored, started=started)
     allowed = 60 * SURVEY_SHARE * (minutes or 20)

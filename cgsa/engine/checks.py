@@ -51,6 +51,8 @@ def check_model_config(cfg: CfgNode) -> None:
         raise UserError(f"INPUT.SIZE is {size}, and must be two whole numbers of at least 32")
     if cfg.INPUT.KEEP_ASPECT and cfg.MODEL.DETECTOR == "rtdetr" and _is_slot_aware(cfg):
         raise UserError("RT-DETR has no padding mask: leave INPUT.KEEP_ASPECT False")
+    if cfg.MODEL.LENS and not (cfg.INPUT.KEEP_ASPECT and _is_slot_aware(cfg)):
+        raise UserError("MODEL.LENS needs a query-based detector with INPUT.KEEP_ASPECT")
     check_choice("INPUT.FORMAT", cfg.INPUT.FORMAT, ["RGB"])
     for key, registry in [
         ("MODEL.META_ARCHITECTURE", META_ARCH_REGISTRY),

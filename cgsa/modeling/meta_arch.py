@@ -16,6 +16,7 @@ from cgsa.modeling.base import DetectionModel, Found
 from cgsa.modeling.detector import Detector, DetectorOutput, Targets
 from cgsa.modeling.duplicates import merge_duplicates
 from cgsa.modeling.hub import HubDetector, can_refine
+from cgsa.modeling.lens import Lens
 from cgsa.modeling.rtdetr.model import RTDETR
 from cgsa.modeling.slots.fusion import QueryFusion
 from cgsa.modeling.slots.hierarchy import GuidedSlotHierarchy, SlotHierarchy, Slots
@@ -48,6 +49,7 @@ class SlotAwareDetector(DetectionModel):
         *,
         detector: Detector,
         hsa: HSA | None = None,
+        lens: Lens | None = None,
         every_class: bool = False,
         duplicate_iou: float = 1.0,
         **common: Any,
@@ -55,6 +57,7 @@ class SlotAwareDetector(DetectionModel):
         super().__init__(**common)
         self.detector = detector
         self.hsa = hsa
+        self.lens = lens
         self.one_class_per_query = detector.exclusive_classes and not every_class
         self.duplicate_iou = duplicate_iou
         self.register_buffer("duplicate_share", torch.zeros(()))
@@ -79,6 +82,7 @@ class SlotAwareDetector(DetectionModel):
         return super().from_config(cfg) | {
             "detector": detector,
             "hsa": hsa,
+            "lens": Lens() if cfg.MODEL.LENS else None,
             "every_class": cfg.MODEL.EVERY_CLASS_OF_QUERY,
             "duplicate_iou": cfg.MODEL.DUPLICATE_IOU,
         }
@@ -101,7 +105,12 @@ class SlotAwareDetector(DetectionModel):
 
         if targets is not None:
             targets = [replace(one, classes=self.head_rows[one.classes]) for one in targets]
+        if (lens := self.lens) is not None:
+            images = lens(images) if isinstance(images, Tensor) else [*map(lens, images)]
+            targets = targets and [replace(one, boxes=lens.to_canvas(one.boxes)) for one in targets]
         output = self.detector(images, targets, query_offsets if self.hsa else None)
+        if lens is not None:
+            output = lens.undo(output)
         output.probabilities = output.probabilities.index_select(-1, self.head_rows)
         output.heads.logits = output.heads.logits.index_select(-1, self.head_rows)
         if self.hsa is not None and slots.reconstructions:

@@ -71,7 +71,8 @@ def slot_masks(model: DetectionModel, image: Tensor) -> list[Tensor]:
     with evaluating(model), autocast(model.precision, model.device):
         _, slots = model.run(model.prepare([image]), reconstruct=True)
     grid = model.hsa.tokens.grid
-    return [level.masks[0].unflatten(1, (grid, grid)).cpu() for level in slots.reconstructions]
+    masks = [level.masks[0].unflatten(1, (grid, grid)) for level in slots.reconstructions]
+    return [(model.lens.undo_maps(one) if model.lens else one).cpu() for one in masks]
 
 
 def draw_slots(image: Tensor, masks: Sequence[Tensor], width: int | None = None) -> Image.Image:

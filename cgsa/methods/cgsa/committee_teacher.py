@@ -1,7 +1,8 @@
 """Not in the paper: a committee labels the images ahead, and the student learns its soft labels."""
 
+import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -16,11 +17,15 @@ from cgsa.distributed import touch_all_parameters
 from cgsa.errors import UserError
 from cgsa.methods.base import TrainingData, draw_scale, record_labels
 from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
+from cgsa.methods.cgsa.focus import fit_zoom
 from cgsa.methods.cgsa.method import SourceFree
 from cgsa.methods.cgsa.rare_classes import class_weights, repeat_rare
 from cgsa.methods.norm_statistics import hold_norms, renews_norms, with_renewed_norms
 from cgsa.modeling.detector import Targets
 from cgsa.modeling.layers import switch_off_dropout
+from cgsa.modeling.lens import Lens
+
+logger = logging.getLogger(__name__)
 
 LEAST_VISITS = 3  # a label costs more than a step on it, so short runs label only some images
 CALIBRATION_STEPS = 100  # until then, duplicates repeat an object's score more than they split it
@@ -73,8 +78,16 @@ class CommitteeTeacher(SourceFree):
         if len(models) > 1 and not self.keep_norms:
             for model in (self.student, self.deployed):
                 model.load_state_dict(models[-1].state_dict())
+        if self.student.lens is not None:
+            self._aim_lens()
 
-    def streams(self, step: int) -> dict[str, Stream]:
+    def _aim_lens(self) -> None:
+        zoom = fit_zoom(self._samples(), self.student.resize)
+        for model in (self.student, self.deployed):
+            cast(Lens, model.lens).focus(zoom)
+        logger.info("The lens zooms by %.2f to %.2f", zoom.min(), zoom.max())
+
+    def _samples(self) -> list[Sample]:
         files, floor = self.files, max(self.threshold.low, NEGLIGIBLE)
         samples = [Sample(files[index], *one.over(floor)) for index, one in self.labels.items()]
         if not any(len(sample.boxes) for sample in samples):
@@ -82,6 +95,10 @@ class CommitteeTeacher(SourceFree):
                 f"the model finds nothing over {floor:.2f} in {len(samples)} images: check that it "
                 "suits these images and their size, or lower ADAPT.THRESHOLD.HIGH and .LOW"
             )
+        return samples
+
+    def streams(self, step: int) -> dict[str, Stream]:
+        samples = self._samples()
         if self.keep_norms:  # under a mild shift the boxes are good, and scores are what is left
             weights = CLASS_LOSS_WEIGHT * class_weights(self.labels.values())
             self.class_weights.copy_(torch.from_numpy(weights))
