@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from torch import Tensor
+from torchvision.ops import box_convert
 
 COARSEST_STRIDE = 32
 L1_WEIGHT, GIOU_WEIGHT = 5.0, 2.0  # those of all the DETR family
@@ -57,6 +58,11 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
 def cxcywh_to_xyxy(boxes: Tensor) -> Tensor:
     centre, half = boxes[..., :2], boxes[..., 2:] / 2
     return torch.cat([centre - half, centre + half], -1)
+
+
+def pixels_to_shares(corners: Tensor, height: int, width: int) -> Tensor:
+    """Corners in pixels to (cx, cy, w, h) as shares of the image."""
+    return box_convert(corners / corners.new_tensor([width, height] * 2), "xyxy", "cxcywh")
 
 
 def iou_and_giou(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ import yaml
 from detectron2.config import CfgNode
 
 from cgsa.data.catalog import IMAGE_ROOT_MARK
-from cgsa.engine.checks import check_model_config, check_training_config
+from cgsa.engine.checks import check_model_config
 from cgsa.errors import UserError
 from cgsa.modeling.hub import can_refine
 from cgsa.settings import Settings, apply, default_config, shipped_settings
@@ -105,7 +105,6 @@ def attach_slots(cfg: CfgNode, images: int, minutes: float | None) -> None:
 
 def attach_add_ons(cfg: CfgNode, settings: Settings) -> None:
     """A refiner and a lens. Only a much enlarged view shows what the model lacks without them."""
-    check_training_config(cfg)
     enlarged = max(cfg.ADAPT.COMMITTEE_SCALES) >= LARGEST_TEACHER_SCALE
     if cfg.ADAPT.TEACHER == "committee" and enlarged and can_refine(cfg):
         wanted = {"MODEL.REFINE_BOXES": True, "MODEL.LENS": cfg.INPUT.KEEP_ASPECT}

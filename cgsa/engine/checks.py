@@ -46,6 +46,10 @@ def check_model_config(cfg: CfgNode) -> None:
         for key in keys.split():
             if not holds(values[key]):
                 raise UserError(f"{key} is {values[key]}, and must be {rule}")
+    for key in ("INPUT.TRAIN_SCALES", "ADAPT.COMMITTEE_SCALES", "HEALTH.SCALES"):
+        scales = values[key]
+        if not scales or not all(type(scale) in (int, float) and scale > 0 for scale in scales):
+            raise UserError(f"{key} is {scales}, and must be numbers over 0")
     size = cfg.INPUT.SIZE
     if len(size) != 2 or not all(type(side) is int and side >= 32 for side in size):
         raise UserError(f"INPUT.SIZE is {size}, and must be two whole numbers of at least 32")
@@ -74,10 +78,6 @@ def check_training_config(cfg: CfgNode) -> None:
     for key, choices in _TRAINING_CHOICES.items():
         check_choice(key, values[key], choices)
     _check_method_suits_model(cfg)
-    for key in ("INPUT.TRAIN_SCALES", "ADAPT.COMMITTEE_SCALES", "HEALTH.SCALES"):
-        scales = values[key]
-        if not scales or not all(type(scale) in (int, float) and scale > 0 for scale in scales):
-            raise UserError(f"{key} is {scales}, and must be numbers over 0")
     if not cfg.DATASETS.TRAIN:
         raise UserError("DATASETS.TRAIN is empty: give a registered name or a path")
     solver, ranks = cfg.SOLVER, comm.get_world_size()

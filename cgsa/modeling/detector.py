@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import torch
 from detectron2.structures import Instances
 from torch import Tensor, nn
-from torchvision.ops import box_convert
 
+from cgsa.geometry import pixels_to_shares
 from cgsa.modeling.refiner import Refine, refinement_loss
 
 # From each image's unpadded stride-16 backbone map to (B, Q, D) offsets for the content queries.
@@ -27,10 +27,8 @@ class Targets:
 
     @classmethod
     def from_instances(cls, instances: Instances) -> "Targets":
-        height, width = instances.image_size
-        corners = instances.gt_boxes.tensor
-        corners = corners / corners.new_tensor([width, height, width, height])
-        return cls(box_convert(corners, "xyxy", "cxcywh"), instances.gt_classes)
+        boxes = pixels_to_shares(instances.gt_boxes.tensor, *instances.image_size)
+        return cls(boxes, instances.gt_classes)
 
     def __len__(self) -> int:
         return len(self.classes)

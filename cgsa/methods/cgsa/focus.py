@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import box_convert
 
 from cgsa.data.images import read_header
 from cgsa.data.samples import Sample
-from cgsa.geometry import COARSEST_STRIDE, ResizeRule
+from cgsa.geometry import COARSEST_STRIDE, ResizeRule, pixels_to_shares
 from cgsa.modeling.lens import BANDS
 
 LEAST_OBJECTS = 100  # small ones; fewer may lie together by chance
@@ -40,8 +39,7 @@ def fit_zoom(samples: Sequence[Sample], resize: ResizeRule) -> Tensor:
 def _measured(sample: Sample, resize: ResizeRule) -> tuple[Tensor, Tensor]:
     """Its boxes as (cx, cy, w, h) shares, and their areas in the model's pixels."""
     width, height, _ = read_header(sample.file)
-    shares = torch.from_numpy(sample.boxes) / torch.tensor([width, height] * 2)
-    boxes = box_convert(shares, "xyxy", "cxcywh")
+    boxes = pixels_to_shares(torch.from_numpy(sample.boxes), height, width)
     rows, columns = resize.output_size(height, width)
     return boxes, boxes[:, 2:].prod(1) * rows * columns
 
