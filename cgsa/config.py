@@ -191,6 +191,7 @@ def _add_adaptation(cfg: CfgNode) -> None:
     node.TEACHER_SCALE = 1.0  # the teacher's view is this much larger than the model's size
     node.NORM_IMAGES = 0  # re-estimate live batch norms on this many target images first
     node.KEEP_NORMS = False  # those statistics only vote in a committee: its student has the old
+    node.REFIT_IMAGES = 0  # under KEEP_NORMS, the class head is last fitted on up to this many
     node.MAX_REPEATS = 1  # how often in an epoch a committee's student sees a rare class's image
     node.NMS = 0.5  # class-wise, on pseudo-labels
     node.MAX_EMPTY_STEPS = 100  # steps in a row without a pseudo-label that end the run

@@ -24,6 +24,7 @@ MAX_REHEARSAL_SECONDS = 30
 REHEARSAL_IMAGES = 12
 NEGLIGIBLE_PHASE = 0.01
 SLACK = 1.03  # a real run also saves, logs and finds more objects as it goes
+FINISHING_PASSES = 1.5  # an image goes through the model, and its queries through a fit
 ENDLESS = 10**8  # steps, so that no phase ends while it is being timed
 
 
@@ -65,13 +66,14 @@ def _rehearse(trainer: Trainer, budget_seconds: float) -> Callable[[int], float]
                 per_phase_image += _timed(trainer.begin_phase) / images
                 method.data = whole
                 per_step += share * _seconds_per_step(trainer, share * allowed)
-        if monitor is not None:
+        if monitor is not None or method.images_to_finish(ENDLESS):
             per_pass = _timed(lambda: look(method.deployed, few.unlabelled)) / len(few.unlabelled)
     finally:
         logging.disable(logging.NOTSET)
     return lambda steps: (
         SLACK * per_step * steps
         + per_phase_image * method.images_to_begin_phase(steps)
+        + per_pass * FINISHING_PASSES * method.images_to_finish(steps)
         + per_pass * (monitor.passes(steps) if monitor else 0)
     )
 

@@ -87,6 +87,8 @@ class Trainer(SimpleTrainer):
         passes = [next(self.batches) for _ in range(self.cfg.SOLVER.ACCUMULATE)]
         self.storage.put_scalar("data_time", time.perf_counter() - started)
         self.learn_from(passes)
+        if self.iter + 1 == self.cfg.SOLVER.MAX_ITER:
+            self.method.finish()
 
     def begin_phase(self) -> None:
         self._seed()

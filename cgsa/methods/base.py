@@ -114,6 +114,13 @@ class Method(nn.Module, ABC):
     def after_step(self, step: int) -> None:
         """Called once the optimiser has stepped, and not after a skipped step."""
 
+    def images_to_finish(self, steps: int) -> int:
+        """How many `finish` passes over in a run of this length, for the sake of a time budget."""
+        return 0
+
+    def finish(self) -> None:
+        """Called after the last step, skipped or not, before its model is judged and saved."""
+
     def rate_factor(self, step: int) -> float:
         return self.schedule.rate_factor(step)
 

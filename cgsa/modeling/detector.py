@@ -79,6 +79,11 @@ class Detector(nn.Module, ABC):
     def pretrained_backbone(self) -> nn.Module:
         """The part that trains at the backbone's rate."""
 
+    @property
+    def class_head(self) -> nn.Linear | None:
+        """The layer whose sigmoid turns `queries` into `probabilities`, if it may be refitted."""
+        return None
+
     @abstractmethod
     def forward(
         self,

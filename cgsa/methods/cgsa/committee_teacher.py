@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, cast
 
 import torch
@@ -20,7 +21,9 @@ from cgsa.methods.cgsa.distillation import SoftLabels, distillation_losses
 from cgsa.methods.cgsa.focus import fit_zoom
 from cgsa.methods.cgsa.method import SourceFree
 from cgsa.methods.cgsa.rare_classes import class_weights, repeat_rare
+from cgsa.methods.cgsa.refit import refit
 from cgsa.methods.norm_statistics import hold_norms, renews_norms, with_renewed_norms
+from cgsa.modeling import SlotAwareDetector
 from cgsa.modeling.detector import Targets
 from cgsa.modeling.layers import switch_off_dropout
 from cgsa.modeling.lens import Lens
@@ -29,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 LEAST_VISITS = 3  # a label costs more than a step on it, so short runs label only some images
 CALIBRATION_STEPS = 100  # until then, duplicates repeat an object's score more than they split it
+LEAST_REFIT_IMAGES = 100  # on fewer, a head learns their accidents
 CLASS_LOSS_WEIGHT = 3.0  # a score near its label pulls ever less, while a box pulls as hard as ever
 
 
@@ -43,11 +47,13 @@ class CommitteeTeacher(SourceFree):
         view: StudentView,
         keep_norms: bool,
         max_repeats: int,
+        refit_images: int,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         self.committee_scales, self.view = committee_scales, view
         self.keep_norms, self.max_repeats = keep_norms, max_repeats
+        self.refit_images = refit_images if keep_norms else 0
         ones = torch.ones(len(self.student.class_names), device=self.student.device)
         self.register_buffer("class_weights", ones, persistent=False)
         switch_off_dropout(self.student)  # costly on a CPU, and the views are noise enough
@@ -60,6 +66,7 @@ class CommitteeTeacher(SourceFree):
             "view": StudentView.from_config(cfg),
             "keep_norms": cfg.ADAPT.KEEP_NORMS,
             "max_repeats": cfg.ADAPT.MAX_REPEATS,
+            "refit_images": cfg.ADAPT.REFIT_IMAGES,
         }
 
     @property
@@ -127,6 +134,17 @@ class CommitteeTeacher(SourceFree):
         if self.keep_norms:  # under a large shift, adding duplicates up has brought nothing
             self.student.duplicate_share.fill_(min(step / CALIBRATION_STEPS, 1))
         super().after_step(step)
+
+    def images_to_finish(self, steps: int) -> int:
+        labelled = self.images_to_begin_phase(steps)
+        if labelled < LEAST_REFIT_IMAGES or self.student.detector.class_head is None:
+            return 0
+        return min(labelled, self.refit_images)
+
+    def finish(self) -> None:
+        if count := self.images_to_finish(self.schedule.steps):
+            files, first = self.files, islice(self.labels.items(), count)
+            refit(cast(SlotAwareDetector, self.deployed), {files[at]: one for at, one in first})
 
     def _soft_labels(self, entry: dict[str, Any], threshold: float) -> SoftLabels:
         targets = Targets.from_instances(entry["instances"].to(self.student.device))

@@ -1,7 +1,7 @@
 """RT-DETR. Versions 1 and 2 compute the same function; only v2 has discrete sampling."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -85,6 +85,10 @@ class RTDETR(Detector):
     @property
     def pretrained_backbone(self) -> nn.Module:
         return self.backbone
+
+    @property
+    def class_head(self) -> nn.Linear:
+        return cast(DecoderLayer, self.decoder.layers[-1]).class_head
 
     def forward(
         self,
