@@ -24,11 +24,13 @@ class Member:
     model: DetectionModel
     scale: float = 1.0
     mirrored: bool = False
+    raw: bool = True  # with duplicates, which show a model's doubt
 
     def __call__(self, batch: Inputs) -> list[Opinion]:
         images = [entry["image"].flip(-1) if self.mirrored else entry["image"] for entry in batch]
         model = copy.copy(self.model)  # shares the weights
-        model.duplicate_iou = 1.0  # duplicates show a model's doubt, which health must see
+        if self.raw:
+            model.duplicate_iou = 1.0
         with evaluating(model):
             outputs = model([{"image": image} for image in images], self.scale)
         opinions = []
@@ -45,9 +47,9 @@ def committee(models: Sequence[DetectionModel], scales: Sequence[float]) -> list
     return [Member(model, *view) for model in models for view in views]
 
 
-def look(model: DetectionModel, files: Sequence[str]) -> dict[int, Opinion]:
+def look(model: DetectionModel, files: Sequence[str], raw: bool = True) -> dict[int, Opinion]:
     """One model's plain detections in each readable file, by its index."""
-    return map_images(Member(model), files, BATCH, "Looking", skip_unreadable=True)
+    return map_images(Member(model, raw=raw), files, BATCH, "Looking", skip_unreadable=True)
 
 
 def poll(members: Sequence[Member], files: Sequence[str]) -> dict[int, Opinion]:

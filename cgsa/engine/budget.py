@@ -24,7 +24,7 @@ MAX_REHEARSAL_SECONDS = 30
 REHEARSAL_IMAGES = 12
 NEGLIGIBLE_PHASE = 0.01
 SLACK = 1.03  # a real run also saves, logs and finds more objects as it goes
-FINISHING_PASSES = 1.5  # an image goes through the model, and its queries through a fit
+FINISHING_PASSES = 1.5  # one through the model, and a half for the fit and its check
 ENDLESS = 10**8  # steps, so that no phase ends while it is being timed
 
 

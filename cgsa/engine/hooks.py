@@ -36,8 +36,6 @@ class Every(HookBase):
 
 
 class CheckHealth(HookBase):
-    """Judge the candidates, and after the last step put the chosen one in place."""
-
     def __init__(self, monitor: HealthMonitor, on_check: Callable[[], object]) -> None:
         self.monitor, self.on_check = monitor, on_check
 
@@ -47,8 +45,14 @@ class CheckHealth(HookBase):
             health = self.monitor.check(done).health
             trainer.storage.put_scalar("health", health, smoothing_hint=False)
             self.on_check()
-        if trainer.is_last_step:
-            self.monitor.deliver()
+
+
+class Finish(HookBase):
+    """Goes after the last check, and before the last save."""
+
+    def after_step(self) -> None:
+        if self.trainer.is_last_step:
+            self.trainer.finish()
 
 
 class ShowProgress(HookBase):

@@ -16,7 +16,14 @@ from cgsa.data.samples import spread
 from cgsa.engine.budget import steps_until
 from cgsa.engine.checks import check_training_config
 from cgsa.engine.folder import RunFolder
-from cgsa.engine.hooks import CheckHealth, Every, SaveCheckpoints, ShowProgress, metrics_writer
+from cgsa.engine.hooks import (
+    CheckHealth,
+    Every,
+    Finish,
+    SaveCheckpoints,
+    ShowProgress,
+    metrics_writer,
+)
 from cgsa.engine.inputs import kept_class_names, load_training_data
 from cgsa.engine.length import set_length, steps_for_epochs
 from cgsa.engine.sync_norm import synchronise_norms
@@ -143,7 +150,7 @@ class Run:
             trainer.register_hooks([metrics_writer(self.folder.path, cfg.SOLVER.MAX_ITER)])
             if has_slots(trainer.method.student):
                 trainer.register_hooks([Every(cfg.VIS_PERIOD, self._draw_slots)])
-        trainer.register_hooks([SaveCheckpoints(self.folder, how_to_go_on)])
+        trainer.register_hooks([Finish(), SaveCheckpoints(self.folder, how_to_go_on)])
 
     def _draw_slots(self) -> None:
         files = self.data.unlabelled or [sample.file for sample in self.data.labelled]

@@ -87,8 +87,14 @@ class Trainer(SimpleTrainer):
         passes = [next(self.batches) for _ in range(self.cfg.SOLVER.ACCUMULATE)]
         self.storage.put_scalar("data_time", time.perf_counter() - started)
         self.learn_from(passes)
-        if self.iter + 1 == self.cfg.SOLVER.MAX_ITER:
-            self.method.finish()
+
+    def finish(self) -> None:
+        """Put the run's result in place."""
+        if self.monitor is None:
+            self.method.finish(self.method.deployed)
+        else:
+            self.monitor.finish()
+            self.monitor.deliver()
 
     def begin_phase(self) -> None:
         self._seed()

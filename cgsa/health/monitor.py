@@ -61,6 +61,22 @@ class HealthMonitor:
         self.stop_reason = reason
         logger.warning("Stopping the run: %s", reason)
 
+    def finish(self) -> None:
+        """Let the method finish the kept candidate, unless that clearly costs health."""
+        if not (self.kept_step and self.method.images_to_finish(self.method.schedule.steps)):
+            return
+        finished = copy.deepcopy(self.kept)
+        self.method.finish(finished)
+        # With duplicates merged, since that is how the finished scores are meant to be read.
+        before, after = (
+            self._measure(model, self.kept_step, raw=False) for model in (self.kept, finished)
+        )
+        if before.leads(after):
+            logger.info("The refit is undone: it cost %.1f of health", before.health - after.health)
+        else:
+            logger.info("The refit is kept: health moves by %+.1f", after.health - before.health)
+            self.kept = finished
+
     def deliver(self) -> None:
         """Make the kept candidate the method's result."""
         self.method.deployed.load_state_dict(self.kept.state_dict())
@@ -80,11 +96,14 @@ class HealthMonitor:
         self._judge(self.kept, 0)
 
     def _judge(self, model: DetectionModel, step: int) -> Candidate:
-        files = [self.method.data.held_out[index] for index in self.reference]
-        found, reference = look(model, files), [*self.reference.values()]
-        health = agreement([*found.values()], [reference[index] for index in found])
-        self.candidates.append(Candidate(step, health.tolist()))
+        self.candidates.append(self._measure(model, step))
         return self.candidates[-1]
+
+    def _measure(self, model: DetectionModel, step: int, raw: bool = True) -> Candidate:
+        files = [self.method.data.held_out[index] for index in self.reference]
+        found, reference = look(model, files, raw), [*self.reference.values()]
+        health = agreement([*found.values()], [reference[index] for index in found])
+        return Candidate(step, health.tolist())
 
     def state_dict(self) -> dict[str, Any]:
         return {

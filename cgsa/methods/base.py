@@ -118,8 +118,8 @@ class Method(nn.Module, ABC):
         """How many `finish` passes over in a run of this length, for the sake of a time budget."""
         return 0
 
-    def finish(self) -> None:
-        """Called after the last step, skipped or not, before its model is judged and saved."""
+    def finish(self, model: DetectionModel) -> None:
+        """A last change to `deployed`, or to the copy of it that was chosen as the result."""
 
     def rate_factor(self, step: int) -> float:
         return self.schedule.rate_factor(step)

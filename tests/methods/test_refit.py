@@ -90,14 +90,34 @@ def test_a_run_ends_with_a_refit_given_a_mild_shift_and_enough_images(
     assert changed(without, result(tmp_path / "with")) == expected
 
 
-def test_health_judges_the_refitted_model_and_can_refuse_it(adaptation, monkeypatch):
-    def ruin(model, labels):
-        model.detector.class_head.bias.data.fill_(-100)
+@pytest.mark.parametrize(
+    ("healths", "step", "refitted"),
+    [([60, 70, 70, 69.5], 4, True), ([70, 60, 70, 70], 1, True), ([60, 70, 70, 68], 4, False)],
+)
+def test_the_chosen_candidate_is_refitted_unless_that_costs_health(
+    adaptation, monkeypatch, tmp_path, healths, step, refitted
+):
+    """After the source's 50: two candidates, then the chosen one before and after its refit."""
+
+    def result(folder, images):
+        remaining = iter([50, *healths])
+        monkeypatch.setattr("cgsa.health.monitor.agreement", lambda *_: np.full(3, next(remaining)))
+        own = {"HEALTH.CHECKS": 1, "ADAPT.REFIT_IMAGES": images, "OUTPUT_DIR": folder}
+        cfg = config(adaptation, MILD, COMMITTEE, own)
+        Run(cfg).train()
+        return cfg, final(folder)
 
     monkeypatch.setattr(committee_teacher, "LEAST_REFIT_IMAGES", 1)
-    monkeypatch.setattr(committee_teacher, "refit", ruin)
-    run = Run(config(adaptation, MILD, COMMITTEE))
-    run.train()
-    *earlier, last = run.trainer.monitor.candidates
-    assert last.health == 0 < earlier[-1].health
-    assert run.trainer.method.deployed.detector.class_head.bias.min() > -50
+    (_, chosen), (cfg, saved) = result(tmp_path / "without", 0), result(tmp_path / "with", 9)
+    assert saved["health"]["kept_step"] == step
+    assert changed(chosen["model"], saved["model"]) == (LAST_HEAD if refitted else set())
+    again = Run(cfg, resume=True)
+    again.train()
+    assert not changed(saved["model"], again.trainer.method.deployed.state_dict())
+
+
+def test_a_source_model_that_is_handed_back_is_not_refitted(adaptation, monkeypatch, source):
+    monkeypatch.setattr("cgsa.health.monitor.agreement", lambda *_: np.full(3, 50))
+    monkeypatch.setattr(committee_teacher, "LEAST_REFIT_IMAGES", 1)
+    Run(config(adaptation, MILD, COMMITTEE)).train()
+    assert not changed(final(source)["model"], final(adaptation["OUTPUT_DIR"])["model"])

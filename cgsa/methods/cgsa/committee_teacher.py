@@ -23,7 +23,7 @@ from cgsa.methods.cgsa.method import SourceFree
 from cgsa.methods.cgsa.rare_classes import class_weights, repeat_rare
 from cgsa.methods.cgsa.refit import refit
 from cgsa.methods.norm_statistics import hold_norms, renews_norms, with_renewed_norms
-from cgsa.modeling import SlotAwareDetector
+from cgsa.modeling import DetectionModel, SlotAwareDetector
 from cgsa.modeling.detector import Targets
 from cgsa.modeling.layers import switch_off_dropout
 from cgsa.modeling.lens import Lens
@@ -141,10 +141,10 @@ class CommitteeTeacher(SourceFree):
             return 0
         return min(labelled, self.refit_images)
 
-    def finish(self) -> None:
+    def finish(self, model: DetectionModel) -> None:
         if count := self.images_to_finish(self.schedule.steps):
             files, first = self.files, islice(self.labels.items(), count)
-            refit(cast(SlotAwareDetector, self.deployed), {files[at]: one for at, one in first})
+            refit(cast(SlotAwareDetector, model), {files[at]: one for at, one in first})
 
     def _soft_labels(self, entry: dict[str, Any], threshold: float) -> SoftLabels:
         targets = Targets.from_instances(entry["instances"].to(self.student.device))

@@ -4,7 +4,7 @@ Steps on small batches leave the order of a rare class's objects to chance.
 N queries of all images, D their width, C classes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -37,8 +37,17 @@ def refit(model: SlotAwareDetector, labels: Mapping[str, Opinion]) -> None:
     head = model.detector.class_head
     assert head is not None
 
-    def read(batch: Inputs) -> list[Evidence]:
-        return [_read(model, entry["image"], labels[entry["file_name"]]) for entry in batch]
+    def read(batch: Inputs) -> Iterator[Evidence]:
+        images = [entry["image"] for entry in batch]
+        with evaluating(model), autocast(model.precision, model.device):
+            output, _ = model.run(model.prepare(images))
+        orders = output.probabilities.amax(-1).argsort(descending=True)
+        for index, (entry, order) in enumerate(zip(batch, orders, strict=True)):
+            height, width = entry["image"].shape[-2:]
+            shares = cxcywh_to_xyxy(output.boxes[index, order]).cpu()
+            boxes, label = shares * torch.tensor([width, height] * 2), labels[entry["file_name"]]
+            groups = group_queries(boxes, label, model.duplicate_iou)
+            yield Evidence(output.queries[index, order].float().cpu(), *groups)
 
     parts = map_images(read, list(labels), BATCH, "Refitting", skip_unreadable=True).values()
     starts = np.cumsum([0, *(len(one.queries) for one in parts)]).tolist()
@@ -50,16 +59,6 @@ def refit(model: SlotAwareDetector, labels: Mapping[str, Opinion]) -> None:
     # On the CPU, whose sums come out the same on every rank.
     fitted = fit_head(weight[rows].cpu(), bias[rows].cpu(), evidence, float(model.duplicate_share))
     weight[rows], bias[rows] = (values.to(model.device) for values in fitted)
-
-
-def _read(model: SlotAwareDetector, image: Tensor, label: Opinion) -> Evidence:
-    with evaluating(model), autocast(model.precision, model.device):
-        output, _ = model.run(torch.stack(model.prepare([image])))
-    order = output.probabilities[0].amax(1).argsort(descending=True)
-    height, width = image.shape[-2:]
-    boxes = cxcywh_to_xyxy(output.boxes[0, order]).cpu() * torch.tensor([width, height] * 2)
-    leaders, wanted = group_queries(boxes, label, model.duplicate_iou)
-    return Evidence(output.queries[0, order].float().cpu(), leaders, wanted)
 
 
 def group_queries(boxes: Tensor, label: Opinion, duplicate_iou: float) -> tuple[Tensor, Tensor]:
