@@ -58,9 +58,8 @@ def adapt(task: str, args: argparse.Namespace, settings: dict[str, Any], **job: 
     if args.candidates:
         curves = read_curves(folder)
         scores = {step + 1: curves["bbox/AP50"][step] for step in curves.get("health", ())}
-        best = max([before["AP50"], *scores.values()])
-        chosen = scores.get(health["kept_step"], before["AP50"])  # like the others, not refitted
-        figures |= {"candidates": scores, "under_best": best - chosen}
+        best = max([before["AP50"], after["AP50"], *scores.values()])  # a refit is no candidate
+        figures |= {"candidates": scores, "under_best": best - after["AP50"]}
         figures["candidates_by_class"] = {
             name: [curves[f"bbox/AP50-{name}"][step - 1] for step in scores]
             for name, score in after["per_class_AP50"].items()

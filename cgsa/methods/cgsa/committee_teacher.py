@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 LEAST_VISITS = 3  # a label costs more than a step on it, so short runs label only some images
 CALIBRATION_STEPS = 100  # until then, duplicates repeat an object's score more than they split it
-LEAST_REFIT_IMAGES = 100  # on fewer, a head learns their accidents
+LEAST_REFIT_IMAGES = 200  # on fewer, a refit has brought nothing or lost a little
 CLASS_LOSS_WEIGHT = 3.0  # a score near its label pulls ever less, while a box pulls as hard as ever
 
 
