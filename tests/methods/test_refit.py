@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from cgsa.committee.opinion import Opinion
-from cgsa.committee.polling import Member, poll
+from cgsa.committee.polling import look
 from cgsa.data.catalog import image_files
 from cgsa.engine.run import Run
 from cgsa.methods.cgsa import committee_teacher
@@ -53,7 +53,7 @@ def test_the_fit_reaches_the_wanted_scores_as_a_model_merges_them(share):
 
 def test_a_model_comes_to_score_as_its_labels_and_only_its_kept_rows_change(scenes):
     def found(model):
-        return poll([Member(model)], files).values()
+        return look(model, files).values()
 
     def tell_apart(layer, inputs, queries):  # an untrained model's queries are all alike
         return 3 * torch.eye(*queries.shape[1:]).expand_as(queries)
