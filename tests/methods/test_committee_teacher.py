@@ -165,12 +165,14 @@ def test_duplicates_count_only_as_far_as_a_model_has_learned_soft_labels(adaptat
     assert share_after(tmp_path / "old_norms", COMMITTEE, again, {"ADAPT.NORM_IMAGES": 0}) == 0
 
 
-def test_a_checkpoint_without_a_duplicate_share_resumes(adaptation):
+def test_a_checkpoint_without_a_duplicate_share_resumes(adaptation, monkeypatch):
     def without_share(state):
         if not isinstance(state, dict):
             return state
         return {k: without_share(v) for k, v in state.items() if "duplicate_share" not in str(k)}
 
+    # Real health, on two images, collapses on some CPUs and ends the run.
+    monkeypatch.setattr("cgsa.health.monitor.agreement", lambda *_: np.full(3, 50))
     cfg, folder = config(adaptation, COMMITTEE), adaptation["OUTPUT_DIR"]
     Run(cfg).train()
     torch.save(without_share(final(folder)), folder / "model_final.pth")
